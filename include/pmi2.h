@@ -1,0 +1,98 @@
+/* PMI-2, as pmishim provides it. SPDX-License-Identifier: MIT
+ *
+ * It shares one session with PMI-1, and the rules at the top of pmi.h hold here too. */
+#ifndef PMISHIM_PMI2_H
+#define PMISHIM_PMI2_H
+
+/* What portable programs assume. pmishim takes keys of up to 256 bytes. */
+#define PMI2_MAX_KEYLEN 64
+#define PMI2_MAX_VALLEN 1024
+#define PMI2_MAX_ATTRVALUE 1024
+#define PMI2_ID_NULL (-1)
+
+#define PMI2_SUCCESS 0
+#define PMI2_FAIL (-1)
+#define PMI2_ERR_INIT 1
+#define PMI2_ERR_NOMEM 2
+#define PMI2_ERR_INVALID_ARG 3
+#define PMI2_ERR_INVALID_KEY 4
+#define PMI2_ERR_INVALID_KEY_LENGTH 5
+#define PMI2_ERR_INVALID_VAL 6
+#define PMI2_ERR_INVALID_VAL_LENGTH 7
+#define PMI2_ERR_INVALID_LENGTH 8
+#define PMI2_ERR_INVALID_NUM_ARGS 9
+#define PMI2_ERR_INVALID_ARGS 10
+#define PMI2_ERR_INVALID_NUM_PARSED 11
+#define PMI2_ERR_INVALID_KEYVALP 12
+#define PMI2_ERR_INVALID_SIZE 13
+#define PMI2_ERR_OTHER 14
+
+#define HAVE_PMIX_RING 1
+
+typedef struct PMI2_keyval_t {
+    const char *key;
+    const char *val;
+} PMI2_keyval_t;
+
+typedef struct PMI2_Connect_comm {
+    int (*read)(void *buffer, int length, void *context);
+    int (*write)(const void *buffer, int length, void *context);
+    void *ctx;
+    int isMain;
+} PMI2_Connect_comm_t;
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Any of the four may be NULL. */
+int PMI2_Init(int *spawned, int *size, int *rank, int *appnum);
+/* Returns 1 or 0, not a status. */
+int PMI2_Initialized(void);
+int PMI2_Finalize(void);
+/* Prints the message and ends the whole job with code 1, whatever the flag. Does not return. */
+int PMI2_Abort(int whole_job, const char *message);
+/* Changes nothing: every call is thread-safe. */
+int PMI2_Set_threaded(int threaded);
+
+int PMI2_Job_GetId(char *id, int length);
+int PMI2_Job_GetRank(int *rank);
+/* The number of ranks on this node. */
+int PMI2_Info_GetSize(int *size);
+
+int PMI2_KVS_Put(const char *key, const char *value);
+/* A full barrier. */
+int PMI2_KVS_Fence(void);
+/* `job` may be NULL. `source` is only a hint, and may be wrong or PMI2_ID_NULL. `found_length` gets the
+ * value's length without the NUL. If the buffer is too short, it gets the beginning of the value, the call
+ * succeeds, and `found_length` is negated. */
+int PMI2_KVS_Get(const char *job, int source, const char *key, char *value, int length, int *found_length);
+/* A barrier after which each rank has the values of the ranks before and after it. */
+int PMIX_Ring(const char *value, int *rank, int *size, char *left, char *right, int length);
+
+/* Seen by the ranks of this node at once, with no fence. With `wait`, the get lasts until the put. */
+int PMI2_Info_PutNodeAttr(const char *name, const char *value);
+int PMI2_Info_GetNodeAttr(const char *name, char *value, int length, int *found, int wait);
+/* PMI_process_mapping, universeSize, and whatever else the launcher serves. */
+int PMI2_Info_GetJobAttr(const char *name, char *value, int length, int *found);
+/* The same for an attribute that is a list of integers with commas between. */
+int PMI2_Info_GetNodeAttrIntArray(const char *name, int *array, int length, int *count, int *found);
+int PMI2_Info_GetJobAttrIntArray(const char *name, int *array, int length, int *count, int *found);
+
+/* Vendors declare `info` in two ways that cannot be told apart, so it is never read. */
+int PMI2_Nameserv_publish(const char *service, const void *info, const char *port);
+int PMI2_Nameserv_lookup(const char *service, const void *info, char *port, int length);
+int PMI2_Nameserv_unpublish(const char *service, const void *info);
+
+/* These three fail with PMI2_FAIL. PMI_Spawn_multiple in pmi.h can spawn. */
+int PMI2_Job_Spawn(int count, const char *commands[], int argcs[], const char **argvs[], const int maxprocs[],
+                   const int info_sizes[], const PMI2_keyval_t *infos[], int preput_count,
+                   const PMI2_keyval_t preput[], char *job, int job_length, int errors[]);
+int PMI2_Job_Connect(const char *job, PMI2_Connect_comm_t *connection);
+int PMI2_Job_Disconnect(const char *job);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,70 @@
+//! The `pmishim` command.
+
+mod check;
+mod doctor;
+mod embedded;
+mod env;
+mod install;
+mod output;
+mod report;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Starts any PMI client under any launcher, and explains a start that fails.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  mpirun -n 4 pmishim run -- ./mpich-app    run MPICH under Open MPI's launcher
+  srun -N 16 --mpi=pmix pmishim check       test that a job can start
+  srun -n 1 pmishim doctor ./app            see what would happen, and why
+  pmishim report ./traces                   explain a job that hangs
+  pmishim install --prefix /opt/pmishim     install the library and its headers";
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Options),
+    Check(check::Options),
+    Doctor(doctor::Options),
+    Report(report::Options),
+    Install(install::Options),
+    Env(env::Options),
+    /// Print completions for a shell
+    #[command(
+        after_help = "Example:\n  pmishim completions bash > ~/.local/share/bash-completion/completions/pmishim"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+    #[command(hide = true)]
+    TryLibrary(doctor::probe::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(options) => run::run(options),
+        Command::Check(options) => check::check(&options),
+        Command::Doctor(options) => doctor::doctor(&options),
+        Command::Report(options) => report::report(&options),
+        Command::Install(options) => install::install(&options),
+        Command::Env(options) => env::env(&options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "pmishim", &mut script);
+            output::print(script).map(|()| ExitCode::SUCCESS)
+        }
+        Command::TryLibrary(options) => doctor::probe::try_library(&options),
+    };
+    outcome.unwrap_or_else(|error| {
+        output::warn(&format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}

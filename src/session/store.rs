@@ -1,0 +1,112 @@
+//! The keys and values that this rank holds.
+
+use std::borrow::Borrow;
+use std::collections::HashSet;
+use std::hash::{Hash, Hasher};
+
+use crate::error::{Error, Result};
+
+/// Over a million ranks' worth of four full values each.
+const SIZE_LIMIT: u64 = 4 << 30;
+
+/// Orders the puts of one key: the later barrier wins, then the higher rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stamp {
+    pub barrier: u32,
+    pub rank: u32,
+}
+
+/// The stamp, a flag for a key known to be absent, the key's length, the key and the value, in one
+/// allocation: separate ones would take more memory than a typical value.
+pub struct Entry(Box<[u8]>);
+
+const HEADER: usize = 11;
+
+impl Entry {
+    fn new(stamp: Stamp, key: &[u8], value: Option<&[u8]>) -> Result<Self> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(HEADER + key.len() + value.map_or(0, <[u8]>::len))?;
+        bytes.extend(stamp.barrier.to_ne_bytes());
+        bytes.extend(stamp.rank.to_ne_bytes());
+        bytes.push(value.is_some().into());
+        bytes.extend((key.len() as u16).to_ne_bytes());
+        bytes.extend(key);
+        bytes.extend(value.unwrap_or_default());
+        Ok(Self(bytes.into_boxed_slice()))
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        let number =
+            |at: usize| u32::from_ne_bytes([self.0[at], self.0[at + 1], self.0[at + 2], self.0[at + 3]]);
+        Stamp { barrier: number(0), rank: number(4) }
+    }
+
+    fn split(&self) -> (&[u8], &[u8]) {
+        self.0[HEADER..].split_at(u16::from_ne_bytes([self.0[9], self.0[10]]).into())
+    }
+
+    pub fn key(&self) -> &[u8] {
+        self.split().0
+    }
+
+    pub fn value(&self) -> Option<&[u8]> {
+        (self.0[8] != 0).then(|| self.split().1)
+    }
+}
+
+impl Borrow<[u8]> for Entry {
+    fn borrow(&self) -> &[u8] {
+        self.key()
+    }
+}
+
+impl Hash for Entry {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Entry {}
+
+#[derive(Default)]
+pub struct Store {
+    entries: HashSet<Entry>,
+    size: u64,
+}
+
+impl Store {
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&Entry> {
+        self.entries.get(key)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter()
+    }
+
+    /// Keeps what is there if that is newer.
+    pub fn merge(&mut self, stamp: Stamp, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        if self.get(key).is_some_and(|entry| entry.stamp() > stamp) {
+            Ok(())
+        } else {
+            self.set(stamp, key, value)
+        }
+    }
+
+    pub fn set(&mut self, stamp: Stamp, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        let entry = Entry::new(stamp, key, value)?;
+        let size = self.size + entry.0.len() as u64;
+        if size > SIZE_LIMIT {
+            return Err(Error::no_memory("the job's keys and values pass the limit of 4 GiB in one rank"));
+        }
+        self.entries.try_reserve(1)?;
+        self.size = size - self.entries.replace(entry).map_or(0, |old| old.0.len() as u64);
+        Ok(())
+    }
+}

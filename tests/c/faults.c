@@ -1,0 +1,65 @@
+/* faults FAULT FIRST LAST: a job of two barriers, in which the ranks from FIRST to LAST misbehave. */
+#include "client.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#define IS(name) (strcmp(argv[1], name) == 0)
+
+static void *abort_soon(void *unused)
+{
+    usleep(500000);
+    lib.PMI_Abort(42, "giving up\non two lines");
+    return unused;
+}
+
+/* SIGUSR1 is blocked here, so it stays pending unless a thread of the library takes it and dies of it. */
+static void signals_stay_ours(void)
+{
+    sigset_t set;
+    int taken = 0;
+    sigemptyset(&set);
+    sigaddset(&set, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    kill(getpid(), SIGUSR1);
+    usleep(200000);
+    CHECK(sigwait(&set, &taken) == 0 && taken == SIGUSR1);
+}
+
+int main(int argc, char **argv)
+{
+    char value[1024];
+    int found;
+    CHECK(argc == 4);
+    const char *guess = getenv("PMIX_RANK") ?: getenv("PMI_RANK") ?: "0";
+    const int faulty = atoi(guess) >= atoi(argv[2]) && atoi(guess) <= atoi(argv[3]);
+    load();
+    if (faulty && IS("never-init")) sleep(600);
+    join();
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("card.%d", rank), "<b>\"text\"\n\x1b[0m\xff"));
+    OK(lib.PMI_Barrier());
+    OK(lib.PMI_KVS_Get(kvsname, "card.0", value, sizeof value));
+    if (faulty) {
+        pthread_t thread;
+        if (IS("sleep")) sleep(600);
+        if (IS("late")) sleep(5);
+        if (IS("finalize")) return usleep(300000), lib.PMI_Finalize();
+        if (IS("exit")) return usleep(300000), 0;
+        if (IS("kill")) usleep(300000), raise(SIGKILL);
+        if (IS("stop-node")) usleep(300000), kill(getppid(), SIGSTOP), raise(SIGSTOP);
+        if (IS("abort")) pthread_create(&thread, NULL, abort_soon, NULL);
+        if (IS("attribute")) lib.PMI2_Info_GetNodeAttr("never put", value, sizeof value, &found, 1);
+        if (IS("signals")) signals_stay_ours();
+        if (IS("dlclose")) return dlclose(lib.handle), usleep(500000), puts("survived") < 0;
+        if (IS("keys")) {
+            lib.PMI_KVS_Get(kvsname, "</script>typo", value, sizeof value);
+            lib.PMI_KVS_Get(kvsname, "second.0", value, sizeof value);
+        }
+    } else if (IS("abort")) {
+        sleep(600);
+    }
+    if (IS("keys")) usleep(faulty ? 0 : 300000), lib.PMI_KVS_Put(kvsname, TEXT("second.%d", rank), "late");
+    int status = lib.PMI_Barrier();
+    SAY("barrier gave %d", status);
+    return status ? 1 : leave();
+}

@@ -1,0 +1,182 @@
+/* features NAME: the calls that only some launchers can serve, and those that need none. */
+#include "client.h"
+
+static char value[1024];
+
+static void names(void)
+{
+    const char *port = "tag#0$a port; with=odd\\bytes";
+    if (rank == 0) OK(lib.PMI_Publish_name("a service", port));
+    OK(lib.PMI_Barrier());
+    OK(lib.PMI_Lookup_name("a service", value));
+    SAME(port, value);
+    EXPECT(PMI_ERR_INVALID_LENGTH, lib.PMI2_Nameserv_lookup("a service", NULL, value, 4));
+    EXPECT(PMI_FAIL, lib.PMI_Lookup_name("nobody's", value));
+    OK(lib.PMI_Barrier());
+    if (rank == 0) OK(lib.PMI2_Nameserv_unpublish("a service", NULL));
+    OK(lib.PMI_Barrier());
+    EXPECT(PMI_FAIL, lib.PMI_Lookup_name("a service", value));
+}
+
+static const char *const PREPUT = "a port; with=odd\\bytes\n";
+
+static int spawn(const char *program)
+{
+    const char *commands[] = {program, program}, *first[] = {"child", NULL}, *second[] = {"child", "more", NULL};
+    const char **argvs[] = {first, second};
+    PMI_keyval_t preput = {"PARENT ROOT", (char *)PREPUT}, directory = {"wdir", "/usr"};
+    const PMI_keyval_t *infos[] = {&directory, NULL};
+    int errors[3] = {7, 7, 7};
+    int status = lib.PMI_Spawn_multiple(2, commands, argvs, (int[]){1, 2}, (int[]){1, 0}, infos, 1, &preput, errors);
+    CHECK(errors[0] == status && errors[1] == status && errors[2] == 7);
+    return status;
+}
+
+static void child(int argc)
+{
+    int appnum = -1;
+    OK(lib.PMI_KVS_Get(kvsname, "PARENT ROOT", value, sizeof value));
+    SAME(PREPUT, value);
+    OK(lib.PMI_Get_appnum(&appnum));
+    CHECK(size == 3 && appnum == (rank > 0) && argc == 2 + appnum);
+    if (rank == 0) SAME("/usr", getcwd(value, sizeof value));
+    OK(lib.PMI_Barrier());
+}
+
+static void groups(void)
+{
+    int pair[2] = {rank | 1, rank & ~1};
+    OK(lib.PMI_Barrier_group(PMI_GROUP_SELF, 0, NULL));
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("in-pair.%d", rank), "seen"));
+    OK(lib.PMI_Barrier_group(pair, 2, "pairs"));
+    OK(lib.PMI_KVS_Get(kvsname, TEXT("in-pair.%d", rank ^ 1), value, sizeof value));
+    EXPECT(PMI_ERR_INVALID_ARG, lib.PMI_Barrier_group((int[]){rank, size}, 2, NULL));
+    OK(lib.PMI_Barrier_group(PMI_GROUP_NODE, 0, "nodes"));
+    OK(lib.PMI_Barrier_group(PMI_GROUP_WORLD, 0, NULL));
+    OK(lib.PMI_KVS_Get(kvsname, TEXT("in-pair.%d", (rank + 2) % size), value, sizeof value));
+}
+
+static void iterate(void)
+{
+    char key[256];
+    int count = 0;
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("key %d", rank), TEXT("value of key %d", rank)));
+    OK(lib.PMI_Barrier());
+    EXPECT(PMI_ERR_INVALID_LENGTH, lib.PMI_KVS_Iter_first(kvsname, key, 2, value, sizeof value));
+    OK(lib.PMI_KVS_Iter_first(kvsname, key, sizeof key, value, sizeof value));
+    for (; *key; count++) {
+        SAME(TEXT("value of %s", key), value);
+        OK(lib.PMI_KVS_Iter_next(kvsname, key, sizeof key, value, sizeof value));
+    }
+    CHECK(count == size);
+}
+
+static void helpers(int argc, char **argv)
+{
+    PMI_keyval_t *list = (PMI_keyval_t *)value;
+    int parsed = -1, count = -1, length = sizeof value, before = argc;
+    OK(lib.PMI_Parse_option(argc, argv, &parsed, &list, &count));
+    CHECK(parsed == 0 && count == 0 && list == NULL);
+    EXPECT(PMI_ERR_INVALID_NUM_ARGS, lib.PMI_Parse_option(0, argv, &parsed, &list, &count));
+    EXPECT(PMI_ERR_INVALID_ARGS, lib.PMI_Parse_option(argc, NULL, &parsed, &list, &count));
+    EXPECT(PMI_ERR_INVALID_NUM_PARSED, lib.PMI_Parse_option(argc, argv, NULL, &list, &count));
+    EXPECT(PMI_ERR_INVALID_KEYVALP, lib.PMI_Parse_option(argc, argv, &parsed, NULL, &count));
+    EXPECT(PMI_ERR_INVALID_SIZE, lib.PMI_Parse_option(argc, argv, &parsed, &list, NULL));
+    OK(lib.PMI_Args_to_keyval(&argc, argv, &list, &count));
+    CHECK(argc == before && count == 0);
+    OK(lib.PMI_Free_keyvals(list, count));
+    OK(lib.PMI_Get_options(value, &length));
+    CHECK(length == 1 && !*value);
+    length = 0;
+    EXPECT(PMI_ERR_NOMEM, lib.PMI_Get_options(value, &length));
+    OK(lib.PMI_Get_id_length_max(&length));
+    OK(lib.PMI_Get_id(value, length));
+    SAME(kvsname, value);
+    OK(lib.PMI_Get_kvs_domain_id(value, length));
+    SAME(kvsname, value);
+    OK(lib.PMI2_Set_threaded(1));
+    EXPECT(PMI2_FAIL, lib.PMI2_Job_Spawn(1, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, 0, NULL));
+    EXPECT(PMI2_FAIL, lib.PMI2_Job_Connect("job", NULL));
+    EXPECT(PMI2_FAIL, lib.PMI2_Job_Disconnect("job"));
+    EXPECT(PMI_ERR_INVALID_ARG, lib.PMI_Spawn_multiple(1, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL));
+}
+
+/* 6 MB from each rank, where one PMIx object ends at 4 MiB. */
+static void big(void)
+{
+    char text[1024] = {0};
+    for (int i = 0; i < 6000; i++) OK(lib.PMI_KVS_Put(kvsname, TEXT("big.%d.%d", rank, i), memset(text, 'a' + i % 26, 1023)));
+    OK(lib.PMI_Barrier());
+    for (int i = 0; i < 6000 * size; i += 599) {
+        OK(lib.PMI_KVS_Get(kvsname, TEXT("big.%d.%d", i / 6000, i % 6000), value, sizeof value));
+        SAME(memset(text, 'a' + i % 6000 % 26, 1023), value);
+    }
+}
+
+static void read_after_peers_left(void)
+{
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("parting.%d", rank), "words"));
+    OK(lib.PMI_Barrier());
+    if (rank == 0) sleep(1);
+    for (int peer = 0; rank == 0 && peer < size; peer++) OK(lib.PMI_KVS_Get(kvsname, TEXT("parting.%d", peer), value, sizeof value));
+}
+
+static void init_again(void)
+{
+    for (int round = 0; round < 2; round++) {
+        OK(lib.PMI_KVS_Put(kvsname, TEXT("round%d.%d", round, rank), "here"));
+        OK(lib.PMI_Barrier());
+        OK(lib.PMI_KVS_Get(kvsname, TEXT("round%d.%d", round, (rank + 1) % size), value, sizeof value));
+        OK(lib.PMI_Barrier());
+        OK(lib.PMI_Finalize());
+        join();
+    }
+}
+
+/* The failing calls to access() mark the place in a listing of system calls. */
+static void repeat_gets(void)
+{
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("card.%d", rank), "value"));
+    OK(lib.PMI_Barrier());
+    for (int round = 0; round < 1000; round++) {
+        if (round == 1) access("before the gets", F_OK);
+        OK(lib.PMI_KVS_Get(kvsname, TEXT("card.%d", (rank + 1) % size), value, sizeof value));
+        EXPECT(PMI_ERR_INVALID_KEY, lib.PMI_KVS_Get(kvsname, "absent", value, sizeof value));
+    }
+    access("after the gets", F_OK);
+}
+
+static void put_until_refused(void)
+{
+    char text[1024] = {0};
+    int status, count = 0;
+    memset(text, 'v', 1023);
+    while ((status = lib.PMI_KVS_Put(kvsname, TEXT("%d", count++), text)) == PMI_SUCCESS) {}
+    EXPECT(PMI_ERR_NOMEM, status);
+    OK(lib.PMI_KVS_Get(kvsname, "0", value, sizeof value));
+}
+
+int main(int argc, char **argv)
+{
+#define IS(name) (strcmp(argv[1], name) == 0)
+    load();
+    int spawned = join();
+    CHECK(argc > 1 && spawned == IS("child"));
+    if (IS("names")) names();
+    else if (IS("no-names")) EXPECT(PMI_FAIL, lib.PMI_Publish_name("service", "port"));
+    else if (IS("spawn")) { if (rank == 0) { OK(spawn(argv[0])); sleep(2); } }
+    else if (IS("no-spawn")) EXPECT(PMI_FAIL, spawn(argv[0]));
+    else if (IS("child")) child(argc);
+    else if (IS("groups")) groups();
+    else if (IS("no-groups")) EXPECT(PMI_FAIL, lib.PMI_Barrier_group(PMI_GROUP_SELF, 0, NULL));
+    else if (IS("iterate")) iterate();
+    else if (IS("helpers")) helpers(argc, argv);
+    else if (IS("big")) big();
+    else if (IS("late-reader")) read_after_peers_left();
+    else if (IS("init-again")) init_again();
+    else if (IS("gets")) repeat_gets();
+    else if (IS("fill")) put_until_refused();
+    else if (IS("shell")) OK(system(argv[2]));
+    else FAIL("there is no feature %s", argv[1]);
+    return leave();
+}
