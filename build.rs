@@ -1,14 +1,15 @@
-//! Sets the library's link options, and builds the copy of it that the command embeds.
+//! Builds the copy of the library that the command embeds, and gives `cdylib/` the same link options.
 
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
+/// A SONAME of libpmi.so.0 would capture the search for the vendor's library. Without `nodelete`, our fork
+/// handler and libpmix's threads would outlive their code at a dlclose.
+const LINK_OPTIONS: &str = "-Wl,-soname,libpmishim.so.0,-z,nodelete";
+
 fn main() {
-    // A SONAME of libpmi.so.0 would capture the search for the vendor's library.
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libpmishim.so.0");
-    // Our fork handler and libpmix's threads outlive a dlclose.
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    println!("cargo::metadata=link_options={LINK_OPTIONS}");
     println!("cargo::rerun-if-changed=build.rs");
 
     if env::var_os("CARGO_FEATURE_COMMAND").is_some() {
@@ -27,10 +28,19 @@ fn build_library() -> PathBuf {
 
     let mut cargo = Command::new(variable("CARGO"));
     cargo
-        .args(["rustc", "--lib", "--crate-type=cdylib", "--no-default-features", "--target", &target])
+        .args([
+            "rustc",
+            "--package=pmishim",
+            "--lib",
+            "--crate-type=cdylib",
+            "--no-default-features",
+            "--target",
+            &target,
+        ])
         .arg("--target-dir")
         .arg(&target_dir)
         .args((profile == "release").then_some("--release"))
+        .args(["--", &format!("-Clink-arg={LINK_OPTIONS}")])
         .env_remove("CARGO_FEATURE_COMMAND")
         // A shared build directory is locked by the outer cargo.
         .env("CARGO_BUILD_BUILD_DIR", &target_dir)

@@ -20,6 +20,15 @@ pub struct Call<'a> {
 /// Runs `body` as the PMI function `name`.
 #[inline]
 pub fn run<T>(name: &'static str, args: &[Arg<'_>], body: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
+    let (mut body, mut answer) = (Some(body), None);
+    guard(name, args, &mut |call| {
+        body.take().map_or(Ok(()), |body| body(call).map(|value| answer = Some(value)))
+    })?;
+    answer.ok_or(Error::quiet(Status::Fail, "internal error"))
+}
+
+/// Not generic, so that the library holds one copy and not one for each function.
+fn guard(name: &'static str, args: &[Arg<'_>], body: &mut dyn FnMut(&Call<'_>) -> Result<()>) -> Result<()> {
     if sys::fork::is_child() {
         return Err(refuse_forked_child(name));
     }
@@ -40,7 +49,7 @@ pub fn run<T>(name: &'static str, args: &[Arg<'_>], body: impl FnOnce(&Call<'_>)
 
 /// Nothing happens at load time, because the library is also preloaded into programs that never call it.
 #[inline]
-pub fn start() {
+fn start() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
         logging::start();

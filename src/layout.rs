@@ -49,6 +49,15 @@ impl Layout {
             .collect()
     }
 
+    /// The first rank of each node, where nodes are numbered in the order of those ranks.
+    pub fn first_ranks(&self) -> Vec<u32> {
+        let mut firsts = Vec::new();
+        for (rank, node) in (0..).zip(self.node_of_each_rank()) {
+            firsts.extend((node as usize == firsts.len()).then_some(rank));
+        }
+        firsts
+    }
+
     /// Plain triples only, since only MPICH reads the extensions.
     pub fn mapping(&self) -> String {
         let mut text = String::from("(vector");
@@ -177,7 +186,7 @@ mod tests {
     fn only_triples_are_written() {
         let layout: Layout = [0, 1, 0, 1, 0].into_iter().collect();
         assert_eq!(layout.mapping(), "(vector,(0,2,1),(0,2,1),(0,1,1))");
-        assert_eq!(layout.neighbours(3), [1, 3]);
+        assert_eq!((layout.neighbours(3), layout.first_ranks()), (vec![1, 3], vec![0, 1]));
     }
 
     #[test]

@@ -127,7 +127,7 @@ impl NodeDir {
 /// when the rank that does it makes no progress, as in a debugger.
 fn wait_for_turn(draft: &File, is_done: impl Fn() -> bool) -> bool {
     const PATIENCE: Duration = Duration::from_secs(3);
-    let (mut backoff, mut progress) = (Backoff::new(), (0, Instant::now()));
+    let (backoff, mut progress) = (Backoff::new(), (0, Instant::now()));
     while !is_done() && progress.1.elapsed() < PATIENCE {
         match draft.try_lock() {
             Ok(()) => return !is_done(),
@@ -151,7 +151,7 @@ impl Backoff {
         Self(Instant::now())
     }
 
-    pub fn sleep(&mut self) {
+    pub fn sleep(&self) {
         std::thread::sleep(
             (self.0.elapsed() / 4).clamp(Duration::from_micros(300), Duration::from_millis(20)),
         );

@@ -95,7 +95,7 @@ pub fn duration(duration: Duration) -> String {
     };
     let tenths = (amount * 10.0).round() as u64;
     match tenths {
-        ..100 if tenths % 10 != 0 => format!("{}.{} {unit}", tenths / 10, tenths % 10),
+        ..100 if !tenths.is_multiple_of(10) => format!("{}.{} {unit}", tenths / 10, tenths % 10),
         _ => format!("{} {unit}", (tenths + 5) / 10),
     }
 }

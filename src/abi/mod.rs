@@ -10,16 +10,20 @@ mod keyvals;
 mod pmi1;
 mod pmi2;
 
-/// Defines exported functions. In each body the arguments have their checked Rust types from [`args`].
-/// Those in `[brackets]` are shown in the trace.
+/// Exports functions without their first parameter, and with a status for their result. The other
+/// parameters have the checked types of [`args`], and those that `shows` lists appear in the trace.
 macro_rules! export {
-    ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),*) [$($shown:ident),*] |$call:pat_param| $body:expr;)*) => {$(
-        $(#[$doc])*
+    ($(
+        $(#[doc = $doc:literal])*
+        $(#[shows($($shown:ident),*)])?
+        fn $name:ident($call:tt: $call_type:ty $(, $arg:ident: $type:ty)* $(,)?) -> $result:ty $body:block
+    )*) => {$(
+        $(#[doc = $doc])*
         #[unsafe(no_mangle)]
         pub extern "C" fn $name($($arg: $type),*) -> std::ffi::c_int {
             $crate::abi::hand_back_to_vendor!($name($($arg: $type),*));
-            let shown = [$((stringify!($shown), $crate::trace::Value::from($shown))),*];
-            match $crate::call::run(stringify!($name), &shown, |$call| $body) {
+            let shown = [$($((stringify!($shown), $crate::trace::Value::from($shown))),*)?];
+            match $crate::call::run(stringify!($name), &shown, |$call: $call_type| -> $result { $body }) {
                 Ok(()) => 0,
                 Err(error) => error.status as std::ffi::c_int,
             }

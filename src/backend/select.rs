@@ -166,6 +166,7 @@ fn find_library(
     let mut refusals: Vec<String> = Vec::new();
     for candidate in search.candidates(joining.kind) {
         joining.now(&format!("loading {}", candidate.path.display()), Scope::Node, ADVICE);
+        joining.watch.before_loading();
         match provider.open(&candidate) {
             Ok(opened) => return Ok((opened, candidate.origin)),
             Err(why) if refusals.contains(&why) => {}

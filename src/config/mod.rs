@@ -47,7 +47,7 @@ impl BackendKind {
 
     /// The setting that names this back end's library.
     pub fn library_variable(self) -> String {
-        format!("{PREFIX}{}_LIBRARY", self.name().to_uppercase())
+        format!("{PREFIX}{}_LIBRARY", self.name().to_ascii_uppercase())
     }
 }
 
@@ -113,7 +113,7 @@ impl Config {
     }
 
     fn apply(&mut self, name: &str, value: &OsStr, privileged: bool) -> Result<(), String> {
-        let text = value.to_string_lossy().trim().to_lowercase();
+        let text = value.to_string_lossy().trim().to_ascii_lowercase();
         let path = || match privileged {
             true => Err("a set-uid or set-gid program takes no file names from the environment".to_owned()),
             false => Ok(values::path(value)),

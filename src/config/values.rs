@@ -58,36 +58,38 @@ pub fn log_filter(text: &str) -> Result<String, String> {
 
 /// `None` stands for never.
 pub fn duration(text: &str) -> Result<Option<Duration>, String> {
-    const LONGEST: f64 = 1e9;
+    const LONGEST: u64 = 1 << 40;
     if is_off(text) {
         return Ok(None);
     }
-    let seconds = amount(text, |unit| match unit {
-        "ms" => Some(0.001),
-        "" | "s" | "sec" | "secs" | "second" | "seconds" => Some(1.0),
-        "m" | "min" | "mins" | "minute" | "minutes" => Some(60.0),
-        "h" | "hr" | "hour" | "hours" => Some(3600.0),
+    let millis = amount(text, |unit| match unit {
+        "ms" => Some(1),
+        "" | "s" | "sec" | "secs" | "second" | "seconds" => Some(1000),
+        "m" | "min" | "mins" | "minute" | "minutes" => Some(60_000),
+        "h" | "hr" | "hour" | "hours" => Some(3_600_000),
         _ => None,
     });
-    let seconds = seconds
-        .filter(|&seconds| seconds < LONGEST)
-        .ok_or("expected a time such as 30, 90s or 5m, or never")?;
-    Ok(Some(Duration::from_secs_f64(seconds)).filter(|duration| !duration.is_zero()))
+    let millis =
+        millis.filter(|&millis| millis < LONGEST).ok_or("expected a time such as 30, 90s or 5m, or never")?;
+    Ok((millis > 0).then(|| Duration::from_millis(millis)))
 }
 
 pub fn value_max(text: &str) -> Result<usize, String> {
     let bytes = amount(text, |unit| match unit {
-        "" | "b" | "bytes" => Some(1.0),
-        "k" | "kb" | "kib" => Some(1024.0),
-        "m" | "mb" | "mib" => Some(1048576.0),
+        "" | "b" | "bytes" => Some(1),
+        "k" | "kb" | "kib" => Some(1 << 10),
+        "m" | "mb" | "mib" => Some(1 << 20),
         _ => None,
     });
-    let bytes = bytes.filter(|bytes| bytes.fract() == 0.0 && (16.0..=16777216.0).contains(bytes));
+    let bytes = bytes.filter(|bytes| (16..=16 << 20).contains(bytes));
     Ok(bytes.ok_or("expected a number of bytes from 16 to 16777216")? as usize)
 }
 
-fn amount(text: &str, scale_of: impl Fn(&str) -> Option<f64>) -> Option<f64> {
+/// A decimal number times its unit, rounded up. Parsing it as a float would add 20 KB to the library.
+fn amount(text: &str, scale_of: fn(&str) -> Option<u64>) -> Option<u64> {
     let unit = text.trim_start_matches(|character: char| character.is_ascii_digit() || character == '.');
-    let number: f64 = text[..text.len() - unit.len()].parse().ok()?;
-    Some(number * scale_of(unit.trim())?)
+    let number = &text[..text.len() - unit.len()];
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u64 = [whole, fraction].concat().parse().ok()?;
+    Some(digits.checked_mul(scale_of(unit.trim())?)?.div_ceil(10u64.checked_pow(fraction.len() as u32)?))
 }

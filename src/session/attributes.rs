@@ -133,7 +133,7 @@ impl Session {
             _ => {}
         }
         let watch = self.watch(call, format!("for {}", quoted(name)), Scope::Node, ADVICE);
-        let mut backoff = Backoff::new();
+        let backoff = Backoff::new();
         let found = loop {
             let found = {
                 let (_held, attributes) = (self.hold()?, &mut *node.attributes.lock());

@@ -31,8 +31,8 @@ pub const KEY_MAX: usize = 256;
 /// `PMI_Lookup_name` has no length, and this is what its callers provide.
 pub const PORT_MAX: usize = 1024;
 
-const LAUNCHER_IS_SILENT: &str =
-    "The launcher's daemon on this node does not answer: check that it is running and not overloaded";
+const LAUNCHER_IS_SILENT: &str = "The launcher's daemon on this node does not answer, or it waits for another node's. \
+    Check that they are running and not overloaded";
 
 pub struct Session {
     pub chosen: Chosen,

@@ -17,9 +17,8 @@ impl SharedCounter {
         // With its space allocated, a full disk is an error now and not a SIGBUS later. Unlike
         // posix_fallocate, this never falls back to writing over a neighbour's count.
         // SAFETY: takes no pointers.
-        super::signals::without_write_signals(|| {
-            super::check(unsafe { libc::fallocate(descriptor, 0, 0, LENGTH as _) })
-        })?;
+        let allocate = || super::check(unsafe { libc::fallocate(descriptor, 0, 0, LENGTH as _) });
+        super::signals::without_write_signals(allocate)?;
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: asks for a new mapping at an address of the kernel's choice.
         let address = unsafe { libc::mmap(ptr::null_mut(), LENGTH, access, libc::MAP_SHARED, descriptor, 0) };

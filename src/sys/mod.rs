@@ -6,6 +6,7 @@ pub mod debugger;
 pub mod environment;
 pub mod fork;
 pub mod loader;
+pub mod mailbox;
 pub mod pmix;
 pub mod process;
 pub mod reentry;

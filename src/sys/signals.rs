@@ -2,10 +2,12 @@
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
-use std::sync::mpsc;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, ptr};
+
+use super::mailbox::Mailbox;
 
 #[derive(Clone, Copy)]
 pub struct SignalSet(pub(super) libc::sigset_t);
@@ -49,27 +51,24 @@ pub(super) fn timespec(duration: Duration) -> libc::timespec {
 }
 
 /// Runs `action` with every signal blocked, so that the threads it starts take none.
-pub fn all_blocked<T>(action: impl FnOnce() -> T) -> T {
+fn all_blocked<T>(action: impl FnOnce() -> T) -> T {
     let previous = SignalSet::full().mask(libc::SIG_SETMASK);
     let result = action();
     previous.mask(libc::SIG_SETMASK);
     result
 }
 
-pub fn spawn<T: Send + 'static>(
-    name: &str,
-    body: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
+/// The body is boxed so that the library holds one copy of the code that starts a thread.
+pub fn spawn(name: &str, body: Box<dyn FnOnce() + Send>) -> io::Result<JoinHandle<()>> {
     all_blocked(|| thread::Builder::new().name(name.to_owned()).spawn(body))
 }
 
 /// Gives `body` up to `limit` on a thread of its own, for calls that cannot be cancelled.
 pub fn within<T: Send + 'static>(limit: Duration, body: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    let (sender, receiver) = mpsc::channel();
-    let thread = spawn("pmishim-helper", move || _ = sender.send(body())).ok()?;
-    let result = receiver.recv_timeout(limit).ok()?;
-    _ = thread.join();
-    Some(result)
+    let mailbox = Arc::new(Mailbox::new());
+    let sender = mailbox.clone();
+    let thread = spawn("pmishim-helper", Box::new(move || sender.send(body()))).ok()?;
+    mailbox.receive(limit).inspect(|_| _ = thread.join())
 }
 
 /// Runs `write` so that a closed pipe or a file size limit gives an error, not a fatal signal.

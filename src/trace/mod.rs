@@ -95,7 +95,7 @@ fn emit(json: Json, text: impl FnOnce() -> Option<String>) -> bool {
 pub fn note(level: log::Level, message: &str) -> bool {
     ENABLED.load(Ordering::Relaxed) && {
         let json = Json::event("note")
-            .field("level", level.as_str().to_lowercase().as_str())
+            .field("level", level.as_str().to_ascii_lowercase().as_str())
             .field("message", message);
         emit(json, || Some(message.to_owned()))
     }

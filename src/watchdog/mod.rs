@@ -68,10 +68,13 @@ struct State {
     calls: Vec<Watched>,
     next_id: u64,
     thread: Option<(u32, JoinHandle<()>)>,
+    /// Whether the thread has been through its first wait.
+    settled: bool,
     idle: bool,
 }
 
-static STATE: Mutex<State> = Mutex::new(State { calls: Vec::new(), next_id: 0, thread: None, idle: false });
+static STATE: Mutex<State> =
+    Mutex::new(State { calls: Vec::new(), next_id: 0, thread: None, settled: false, idle: false });
 static WAKE: Condvar = Condvar::new();
 
 /// A call stays watched until this ends or is dropped.
@@ -84,18 +87,28 @@ pub fn watch(function: &'static str, wait: Wait) -> Watch {
     if let Some(tick) = tick() {
         state.calls.push(Watched { function, wait, since: Instant::now(), stall: None, reported: false, id });
         if state.thread.is_none() {
-            match sys::signals::spawn("pmishim-watch", move || run(tick)) {
-                Ok(thread) => state.thread = Some((std::process::id(), thread)),
+            match sys::signals::spawn("pmishim-watch", Box::new(move || run(tick))) {
+                Ok(thread) => (state.thread, state.settled) = (Some((std::process::id(), thread)), false),
                 Err(error) => log::info!("stalls will not be reported: no thread could be started: {error}"),
             }
         } else if state.idle {
-            WAKE.notify_one();
+            WAKE.notify_all();
         }
     }
     Watch(id)
 }
 
 impl Watch {
+    /// Must come before a dlopen that is to be watched. A new thread registers its thread-locals under the
+    /// loader's lock, which a constructor that blocks would hold for ever.
+    pub fn before_loading(&self) {
+        WAKE.wait_while_for(
+            &mut STATE.lock(),
+            |state| state.thread.is_some() && !state.settled,
+            Duration::from_secs(5),
+        );
+    }
+
     /// Says what the call is waiting for now. Its clock runs on.
     pub fn update(&self, change: impl FnOnce(&mut Wait)) {
         if let Some(call) = STATE.lock().calls.iter_mut().find(|call| call.id == self.0) {
@@ -148,6 +161,9 @@ fn tick() -> Option<Duration> {
 fn run(tick: Duration) {
     let me = std::thread::current().id();
     let mut state = STATE.lock();
+    WAKE.wait_for(&mut state, Duration::ZERO);
+    state.settled = true;
+    WAKE.notify_all();
     while state.thread.as_ref().is_some_and(|(_, thread)| thread.thread().id() == me) {
         // Ticking through the application's own work would add noise to it.
         state.idle = state.calls.is_empty();

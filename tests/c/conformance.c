@@ -90,7 +90,7 @@ static void layout_is_right_before_any_barrier(void)
         OK(lib.PMI2_Info_GetSize(&clique_size));
         CHECK(found && used == clique_size);
     }
-    EXPECT(PMI_ERR_INVALID_KEY, get_into("flux.instance-level", value, sizeof value));
+    EXPECT(PMI_ERR_INVALID_KEY, get_into("absent", value, sizeof value));
 
     gethostname(hosts[rank], sizeof hosts[rank] - 1);
     OK(put(TEXT("host.%d", rank), hosts[rank]));
@@ -266,7 +266,8 @@ static void threads_and_forks_are_safe(void)
     pid_t child = fork();
     if (child == 0) {
         refuses_calls_outside_a_session();
-        _exit(0);
+        /* Unlike an exit, this spares the child a leak check of its parent's memory. */
+        execl("/bin/true", "true", NULL);
     }
     CHECK(waitpid(child, &status, 0) == child && status == 0);
     barrier();

@@ -31,7 +31,7 @@ int main(int argc, char **argv)
     char value[1024];
     int found;
     CHECK(argc == 4);
-    const char *guess = getenv("PMIX_RANK") ?: getenv("PMI_RANK") ?: "0";
+    const char *guess = getenv("PMIX_RANK") ?: getenv("PMI_RANK") ?: getenv("PMI_ID") ?: getenv("SLURM_PROCID") ?: "0";
     const int faulty = atoi(guess) >= atoi(argv[2]) && atoi(guess) <= atoi(argv[3]);
     load();
     if (faulty && IS("never-init")) sleep(600);

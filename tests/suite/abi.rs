@@ -52,9 +52,14 @@ fn our_pmix_abi() -> Vec<(String, i64)> {
         .collect()
 }
 
-tests! {
+tests!(
     fn exactly_the_pmi_functions_are_exported() {
-        let listing = output_of(Command::new(on_path("nm")?).args(["-D", "--defined-only", "--format=just-symbols", LIBRARY]));
+        let listing = output_of(Command::new(on_path("nm")?).args([
+            "-D",
+            "--defined-only",
+            "--format=just-symbols",
+            LIBRARY,
+        ]));
         let mut exported: BTreeSet<String> = listing.lines().map(str::to_owned).collect();
         assert!(exported.remove("pmishim_version"));
         assert_eq!((exported, functions().len()), (functions(), 34 + 23));
@@ -65,18 +70,35 @@ tests! {
     fn the_headers_are_clean_as_c99_and_as_cxx() {
         for (compiler, language, standard) in [("cc", "c", "-std=c99"), ("c++", "c++", "-std=c++11")] {
             let mut command = Command::new(on_path(compiler)?);
-            command.args(["-fsyntax-only", "-Wall", "-Wextra", "-pedantic-errors", "-Werror", standard, "-x", language]);
+            command.args([
+                "-fsyntax-only",
+                "-Wall",
+                "-Wextra",
+                "-pedantic-errors",
+                "-Werror",
+                standard,
+                "-x",
+                language,
+            ]);
             output_of(command.args([format!("{ROOT}/include/pmi.h"), format!("{ROOT}/include/pmi2.h")]));
         }
     }
 
     fn our_pmix_structs_match_the_installed_headers() {
         let ours = our_pmix_abi();
-        let expressions = format!("-DEXPRESSIONS={}", ours.iter().map(|(expression, _)| format!("SHOW({expression})")).collect::<String>());
-        let expected: String = ours.iter().map(|(expression, value)| format!("{expression} = {value}\n")).collect();
+        let expressions = format!(
+            "-DEXPRESSIONS={}",
+            ours.iter().map(|(expression, _)| format!("SHOW({expression})")).collect::<String>()
+        );
+        let expected: String =
+            ours.iter().map(|(expression, value)| format!("{expression} = {value}\n")).collect();
         let version_6 = vec![format!("-isystem{}", dependency("pmix6/include")?)];
         for (index, includes) in [pkg_config(&["--cflags", "pmix"])?, version_6].into_iter().enumerate() {
-            let probe = compile("pmix_layout", &format!("pmix_layout{index}"), &[includes, vec![expressions.clone(), "-w".to_owned()]].concat());
+            let probe = compile(
+                "pmix_layout",
+                &format!("pmix_layout{index}"),
+                &[includes, vec![expressions.clone(), "-w".to_owned()]].concat(),
+            );
             assert_eq!(output_of(&mut Command::new(probe)), expected);
         }
     }
@@ -85,4 +107,4 @@ tests! {
         let job = Job::alone().env("LD_PRELOAD", LIBRARY).env("PMISHIM_TRACE", "1").env("PMISHIM_TYPO", "1");
         job.run(&["grep", "Threads", "/proc/self/status"])?.exits(0).is_quiet().prints("Threads:\t1\n");
     }
-}
+);

@@ -17,17 +17,41 @@ fn conforms(launcher: Launcher) -> Test {
     Ok(())
 }
 
-tests! {
-    fn singleton() { conforms(Launcher::None)? }
-    fn open_mpi_4() { conforms(Launcher::OpenMpi4)? }
-    fn open_mpi_5() { conforms(Launcher::OpenMpi5)? }
-    fn open_mpi_4_0_2() { conforms(Launcher::OpenMpi402)? }
-    fn slurm_pmix() { conforms(Launcher::SlurmPmix)? }
-    fn slurm_wire() { conforms(Launcher::SlurmWire)? }
-    fn slurm_libpmi() { conforms(Launcher::SlurmLibpmi)? }
-    fn slurm_libpmi2() { conforms(Launcher::SlurmLibpmi2)? }
-    fn hydra() { conforms(Launcher::Hydra)? }
-    fn hydra_port() { conforms(Launcher::HydraPort)? }
-    fn cray_stand_in() { conforms(Launcher::Cray)? }
-    fn cray_stand_in_without_allgather() { conforms(Launcher::CrayWithoutAllgather)? }
-}
+tests!(
+    fn singleton() {
+        conforms(Launcher::None)?
+    }
+    fn open_mpi_4() {
+        conforms(Launcher::OpenMpi4)?
+    }
+    fn open_mpi_5() {
+        conforms(Launcher::OpenMpi5)?
+    }
+    fn open_mpi_4_0_2() {
+        conforms(Launcher::OpenMpi402)?
+    }
+    fn slurm_pmix() {
+        conforms(Launcher::SlurmPmix)?
+    }
+    fn slurm_wire() {
+        conforms(Launcher::SlurmWire)?
+    }
+    fn slurm_libpmi() {
+        conforms(Launcher::SlurmLibpmi)?
+    }
+    fn slurm_libpmi2() {
+        conforms(Launcher::SlurmLibpmi2)?
+    }
+    fn hydra() {
+        conforms(Launcher::Hydra)?
+    }
+    fn hydra_port() {
+        conforms(Launcher::HydraPort)?
+    }
+    fn cray_stand_in() {
+        conforms(Launcher::Cray)?
+    }
+    fn cray_stand_in_without_allgather() {
+        conforms(Launcher::CrayWithoutAllgather)?
+    }
+);

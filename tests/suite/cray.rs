@@ -61,43 +61,78 @@ fn absurd_files_are_refused() {
     }
 }
 
-tests! {
+tests!(
     fn every_version_of_apinfo_gives_the_layout() {
         for version in [1, 3, 5] {
-            shown(&apinfo(version, &[0, 0, 0, 1, 1], &["n1", "n2"])).1.run(&[&client("conformance")])?.all_ok().is_quiet();
+            shown(&apinfo(version, &[0, 0, 0, 1, 1], &["n1", "n2"]))
+                .1
+                .run(&[&client("conformance")])?
+                .all_ok()
+                .is_quiet();
         }
     }
 
     fn uneven_ranks_are_fine() {
-        let outcome = Launcher::Cray.with(Placement::Blocks(&[96, 94])).time_limit(240).run(&[&client("flux_replay")])?;
+        let outcome = Launcher::Cray
+            .with(Placement::Blocks(&[96, 94]))
+            .time_limit(240)
+            .run(&[&client("flux_replay")])?;
         outcome.all_ok().is_quiet().prints("mapping (vector,(0,1,96),(1,1,94))");
     }
 
     fn swapped_hosts_are_reported_and_repaired_on_request() {
         let (_guard, job) = shown(&apinfo(5, &[0, 0, 0, 1, 1], &["n2", "n1"]));
-        job.run(&[&client("flux_replay")])?.fails().says("node 0 is n2, but node 0's ranks run on n1").says("PMISHIM_WORKAROUNDS=cray-swap-hosts").never("stand-in");
-        job.run(&[PMISHIM, "doctor"])?.exits(1).prints("cray: fails: the hosts in the apinfo are swapped").prints("node 0: n2, 3 ranks");
+        job.run(&[&client("flux_replay")])?
+            .fails()
+            .says("node 0 is n2, but node 0's ranks run on n1")
+            .says("PMISHIM_WORKAROUNDS=cray-swap-hosts")
+            .never("stand-in");
+        job.run(&[PMISHIM, "doctor"])?
+            .exits(1)
+            .prints("cray: fails: the hosts in the apinfo are swapped")
+            .prints("node 0: n2, 3 ranks");
         job.env("PMISHIM_WORKAROUNDS", "cray-swap-hosts").run(&[&client("conformance")])?.all_ok().is_quiet();
     }
 
     fn a_rank_on_the_wrong_node_is_reported() {
         let (_guard, job) = shown(&apinfo(1, &[0, 1, 0, 1, 0], &["n1", "n2"]));
-        job.option("-K").run(&[&client("flux_replay")])?.fails().says("is on the wrong node: it runs on n").says("but the apinfo puts it on n");
+        job.option("-K")
+            .run(&[&client("flux_replay")])?
+            .fails()
+            .says("is on the wrong node: it runs on n")
+            .says("but the apinfo puts it on n");
     }
 
     fn an_inherited_apinfo_is_passed_over() {
         let (_guard, job) = shown(&apinfo(1, &[0; 8], &["n1"]));
-        job.run(&[&client("flux_replay")])?.all_ok().says("inherited from another job: it lists 8 ranks, but this job has 5").says("using libpmi");
+        job.run(&[&client("flux_replay")])?
+            .all_ok()
+            .says("inherited from another job: it lists 8 ranks, but this job has 5")
+            .says("using libpmi");
     }
 
     fn a_file_that_cannot_be_parsed_costs_only_the_checks() {
-        shown(b"short").1.run(&[&client("flux_replay")])?.all_ok().says("the layout was not checked").says("only 5 bytes");
+        shown(b"short")
+            .1
+            .run(&[&client("flux_replay")])?
+            .all_ok()
+            .says("the layout was not checked")
+            .says("only 5 bytes");
     }
 
     fn a_failed_init_is_explained_without_the_secret() {
-        let job = Launcher::Cray.with(Placement::UNEVEN).env("STANDIN_FAULT", "fail").env("PMI_SHARED_SECRET", "8675309").env("PMISHIM_TRACE", "1");
+        let job = Launcher::Cray
+            .with(Placement::UNEVEN)
+            .env("STANDIN_FAULT", "fail")
+            .env("PMI_SHARED_SECRET", "8675309")
+            .env("PMISHIM_TRACE", "1");
         let outcome = job.env("PMI_CONTROL_PORT", "11998").run(&[&client("flux_replay")])?;
-        outcome.fails().says("returned 1 on host n2").says("PMI_CONTROL_PORT=11998 PMI_MMAP_SYNC_WAIT_TIME=7200").says("node that is down").never("8675309");
+        outcome
+            .fails()
+            .says("returned 1 on host n2")
+            .says("PMI_CONTROL_PORT=11998 PMI_MMAP_SYNC_WAIT_TIME=7200")
+            .says("node that is down")
+            .never("8675309");
     }
 
     fn workarounds_apply_only_during_init_and_yield_to_the_user() {
@@ -106,17 +141,26 @@ tests! {
         let run = |job: Job| job.run(&[&client("features"), "shell", no_leak]);
         run(job.clone())?.all_ok().is_quiet().prints("WAIT_TIME=7200\n");
         run(job.clone().env("PMI_MMAP_SYNC_WAIT_TIME", "5"))?.all_ok().prints("WAIT_TIME=5\n");
-        run(job.clone().env("PMISHIM_WORKAROUNDS", "-cray-sync-wait"))?.all_ok().is_quiet().prints("WAIT_TIME=unset\n");
+        run(job.clone().env("PMISHIM_WORKAROUNDS", "-cray-sync-wait"))?
+            .all_ok()
+            .is_quiet()
+            .prints("WAIT_TIME=unset\n");
         run(job.env("PMISHIM_WORKAROUNDS", "none"))?.all_ok().says("booting inside dlopen");
     }
 
     fn a_full_store_is_an_error_and_not_a_hang() {
-        let job = Launcher::CrayWithoutAllgather.with(Placement::UNEVEN).env("PMISHIM_WORKAROUNDS", "-cray-kvs-entries");
+        let job = Launcher::CrayWithoutAllgather
+            .with(Placement::UNEVEN)
+            .env("PMISHIM_WORKAROUNDS", "-cray-kvs-entries");
         job.option("-K").run(&[&client("conformance")])?.fails().says("Raise PMI_MAX_KVS_ENTRIES");
     }
 
     fn preloaded_over_cray_its_calls_to_its_own_names_go_back_to_it() {
         let both = format!("{LIBRARY} {}", shared_library("cray_standin", "libcray.so", &[]));
-        Launcher::Cray.with(Placement::UNEVEN).env("LD_PRELOAD", &both).run(&[&client("conformance"), "2"])?.all_ok();
+        Launcher::Cray
+            .with(Placement::UNEVEN)
+            .env("LD_PRELOAD", &both)
+            .run(&[&client("conformance"), "2"])?
+            .all_ok();
     }
-}
+);

@@ -7,7 +7,7 @@ fn feature(launcher: Launcher, name: &str) -> Result<Outcome, Missing> {
     launcher.with(Placement::Blocks(&[2, 2])).run(&[&client("features"), name])
 }
 
-tests! {
+tests!(
     fn names_are_published_looked_up_and_withdrawn() {
         for launcher in [None, OpenMpi4, OpenMpi5, Hydra, SlurmWire] {
             feature(launcher, "names")?.all_ok();
@@ -17,24 +17,39 @@ tests! {
     fn a_spawned_job_knows_it_and_finds_its_preput_keys() {
         for launcher in [OpenMpi4, OpenMpi5, Hydra] {
             // A spawned job gets the launcher's environment.
-            let job = launcher.with(Placement::Blocks(&[2])).launcher_env("TEST_LIBRARY", crate::harness::LIBRARY);
+            let job =
+                launcher.with(Placement::Blocks(&[2])).launcher_env("TEST_LIBRARY", crate::harness::LIBRARY);
             let job = if launcher == Hydra { job } else { job.option("-x").option("TEST_LIBRARY") };
             job.run(&[&client("features"), "spawn"])?.all_ok().prints("ok 0/3").prints("ok 2/3");
-            job.run(&[PMISHIM, "run", &client("features"), "spawn"])?.all_ok().prints("ok 0/3").prints("ok 2/3");
+            job.run(&[PMISHIM, "run", &client("features"), "spawn"])?
+                .all_ok()
+                .prints("ok 0/3")
+                .prints("ok 2/3");
         }
     }
 
     fn what_a_launcher_cannot_do_fails_and_says_so() {
-        for (launcher, name) in [(None, "no-spawn"), (SlurmPmix, "no-spawn"), (SlurmPmix, "no-names"), (SlurmLibpmi, "no-spawn"), (Cray, "no-names")] {
+        for (launcher, name) in [
+            (None, "no-spawn"),
+            (SlurmPmix, "no-spawn"),
+            (SlurmPmix, "no-names"),
+            (SlurmLibpmi, "no-spawn"),
+            (Cray, "no-names"),
+        ] {
             feature(launcher, name)?.all_ok().says("not supported");
         }
         feature(Hydra, "no-groups")?.all_ok().is_quiet();
+        feature(SlurmPmix, "no-groups")?.all_ok().is_quiet();
         feature(Hydra, "iterate")?.fails().says("this launcher cannot list them");
     }
 
-    fn groups_have_barriers_under_pmix() {
-        for launcher in [OpenMpi4, OpenMpi5, SlurmPmix] {
-            launcher.with(Placement::Cyclic(&[3, 3])).run(&[&client("features"), "groups"])?.all_ok().is_quiet();
+    fn groups_have_barriers_under_open_mpi() {
+        for launcher in [OpenMpi4, OpenMpi5] {
+            launcher
+                .with(Placement::Cyclic(&[3, 3]))
+                .run(&[&client("features"), "groups"])?
+                .all_ok()
+                .is_quiet();
         }
     }
 
@@ -71,4 +86,4 @@ tests! {
         let capped = ["sh", "-c", "ulimit -v 150000; exec \"$0\" fill", &client("features")];
         Job::alone().run(&capped)?.all_ok().says("out of memory for keys and values");
     }
-}
+);

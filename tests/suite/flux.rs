@@ -35,20 +35,33 @@ fn boots(job: &Job, command: &[&str], evidence: &str) -> Result<(), Missing> {
     Ok(())
 }
 
-tests! {
+tests!(
     fn boots_through_the_library() {
         if release()? <= 46 {
-            boots(&under_mpirun().env("PMI_LIBRARY", LIBRARY), &["flux", "start"], "PMI_Barrier() = PMI_SUCCESS")?;
+            boots(
+                &under_mpirun().env("PMI_LIBRARY", LIBRARY),
+                &["flux", "start"],
+                "PMI_Barrier() = PMI_SUCCESS",
+            )?;
         } else {
-            boots(&under_mpirun(), &["flux", "start", &format!("-o,-Sbroker.boot-method=libpmi:{LIBRARY}")], "PMI_Barrier() = PMI_SUCCESS")?;
+            boots(
+                &under_mpirun(),
+                &["flux", "start", &format!("-o,-Sbroker.boot-method=libpmi:{LIBRARY}")],
+                "PMI_Barrier() = PMI_SUCCESS",
+            )?;
         }
     }
 
     fn boots_with_the_settings_of_pmishim_env() {
         let (release, (_guard, prefix)) = (release()?, scratch());
         output_of(Command::new(PMISHIM).args(["install", "--prefix", &prefix]));
-        let start = ["sh", "-c", &format!("eval \"$({prefix}/bin/pmishim env)\" && exec flux start \"$@\""), "sh"];
-        boots(&under_mpirun(), &start, if release >= 49 { "PMI2_KVS_Fence() = PMI2_SUCCESS" } else { "PMI_Barrier() = PMI_SUCCESS" })?;
+        let start =
+            ["sh", "-c", &format!("eval \"$({prefix}/bin/pmishim env)\" && exec flux start \"$@\""), "sh"];
+        boots(
+            &under_mpirun(),
+            &start,
+            if release >= 49 { "PMI2_KVS_Fence() = PMI2_SUCCESS" } else { "PMI_Barrier() = PMI_SUCCESS" },
+        )?;
     }
 
     fn boots_through_pmishim_run() {
@@ -58,8 +71,13 @@ tests! {
 
     fn a_client_inside_flux_joins_the_inner_job_despite_stale_pmix_variables() {
         let submit = if release()? <= 47 { "flux mini run" } else { "flux run" };
-        let inner = format!("{submit} -n2 env PMIX_NAMESPACE=outer PMIX_RANK=3 PMISHIM_LOG=info {} 2", client("conformance"));
-        let outcome = Launcher::OpenMpi4.with(Placement::Blocks(&[1, 1])).run(&[PMISHIM, "run", "--", "flux", "start", "sh", "-c", &inner])?;
+        let inner = format!(
+            "{submit} -n2 env PMIX_NAMESPACE=outer PMIX_RANK=3 PMISHIM_LOG=info {} 2",
+            client("conformance")
+        );
+        let outcome = Launcher::OpenMpi4
+            .with(Placement::Blocks(&[1, 1]))
+            .run(&[PMISHIM, "run", "--", "flux", "start", "sh", "-c", &inner])?;
         outcome.all_ok().says("using wire, because");
     }
-}
+);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::harness::{Job, Launcher, PMISHIM, Placement, on_path, scratch};
 
-tests! {
+tests!(
     fn a_c_program_links_the_installed_library_through_pkg_config() {
         on_path("pkg-config")?;
         let (_guard, folder) = scratch();
@@ -14,8 +14,15 @@ tests! {
             int main(void) { int n; PMI2_Init(0, &n, 0, 0); printf(\"size %d\\n\", n); return PMI_Finalize(); }";
         std::fs::write(format!("{folder}/a.c"), source).unwrap();
         let build = format!("cd {folder} && eval cc a.c $(pkg-config --cflags --libs pmishim)");
-        Job::alone().env("PKG_CONFIG_PATH", &format!("{prefix}/lib/pkgconfig")).run(&["sh", "-c", &build])?.exits(0);
-        Launcher::SlurmPmix.with(Placement::UNEVEN).run(&[&format!("{folder}/a.out")])?.exits(0).prints("size 5\n");
+        Job::alone()
+            .env("PKG_CONFIG_PATH", &format!("{prefix}/lib/pkgconfig"))
+            .run(&["sh", "-c", &build])?
+            .exits(0);
+        Launcher::SlurmPmix
+            .with(Placement::UNEVEN)
+            .run(&[&format!("{folder}/a.out")])?
+            .exits(0)
+            .prints("size 5\n");
     }
 
     fn env_is_safe_for_a_shell_whatever_the_prefix() {
@@ -23,8 +30,14 @@ tests! {
         let prefix = format!("{folder}/it's a $(prefix)");
         Job::alone().run(&[PMISHIM, "env", "--prefix", &prefix])?.exits(1).says("not installed");
         Job::alone().run(&[PMISHIM, "install", "--prefix", &prefix])?.exits(0);
-        let twice = "eval \"$(\"$0\" env)\"; eval \"$(\"$0\" env)\"; echo \"$I_MPI_PMI_LIBRARY|$LD_LIBRARY_PATH\"";
-        let outcome = Job::alone().env("LD_LIBRARY_PATH", "/kept").run(&["sh", "-c", twice, &format!("{prefix}/bin/pmishim")])?;
+        let twice =
+            "eval \"$(\"$0\" env)\"; eval \"$(\"$0\" env)\"; echo \"$I_MPI_PMI_LIBRARY|$LD_LIBRARY_PATH\"";
+        let outcome = Job::alone().env("LD_LIBRARY_PATH", "/kept").run(&[
+            "sh",
+            "-c",
+            twice,
+            &format!("{prefix}/bin/pmishim"),
+        ])?;
         outcome.exits(0).is_quiet().prints(&format!("{prefix}/lib/libpmishim.so|{prefix}/lib:/kept\n"));
     }
 
@@ -32,10 +45,20 @@ tests! {
         let (_guard, folder) = scratch();
         Job::alone().env("DESTDIR", &folder).env("HOME", "/home/user").run(&[PMISHIM, "install"])?.exits(0);
         let root = Path::new(&folder).join("home/user/.local");
-        for file in ["lib/libpmi.so.1", "lib/libpmi2.so.0", "include/slurm/pmi2.h", "bin/pmi-ltrace", "share/modulefiles/pmishim"] {
+        for file in [
+            "lib/libpmi.so.1",
+            "lib/libpmi2.so.0",
+            "include/slurm/pmi2.h",
+            "bin/pmi-ltrace",
+            "share/modulefiles/pmishim",
+        ] {
             assert!(root.join(file).is_file(), "{file}");
         }
-        assert!(std::fs::read_to_string(root.join("lib/pkgconfig/pmishim.pc")).unwrap().starts_with("prefix=/home/user/.local\n"));
+        assert!(
+            std::fs::read_to_string(root.join("lib/pkgconfig/pmishim.pc"))
+                .unwrap()
+                .starts_with("prefix=/home/user/.local\n")
+        );
     }
 
     fn another_vendors_library_is_replaced_only_by_force() {
@@ -58,4 +81,4 @@ tests! {
         }
         Job::alone().run(&[PMISHIM, "run"])?.exits(2);
     }
-}
+);

@@ -73,22 +73,42 @@ fn mpich_starts_through_run(launcher: Launcher) -> Test {
     Ok(())
 }
 
-tests! {
-    fn three_libraries_under_open_mpi_4() { three_libraries_start(OpenMpi4)? }
-    fn three_libraries_under_open_mpi_5() { three_libraries_start(OpenMpi5)? }
-    fn three_libraries_under_slurm() { three_libraries_start(SlurmPmix)? }
+tests!(
+    fn three_libraries_under_open_mpi_4() {
+        three_libraries_start(OpenMpi4)?
+    }
+    fn three_libraries_under_open_mpi_5() {
+        three_libraries_start(OpenMpi5)?
+    }
+    fn three_libraries_under_slurm() {
+        three_libraries_start(SlurmPmix)?
+    }
 
-    fn mpich_through_run_under_open_mpi_4() { mpich_starts_through_run(OpenMpi4)? }
-    fn mpich_through_run_under_open_mpi_5() { mpich_starts_through_run(OpenMpi5)? }
-    fn mpich_through_run_under_slurm() { mpich_starts_through_run(SlurmPmix)? }
+    fn mpich_through_run_under_open_mpi_4() {
+        mpich_starts_through_run(OpenMpi4)?
+    }
+    fn mpich_through_run_under_open_mpi_5() {
+        mpich_starts_through_run(OpenMpi5)?
+    }
+    fn mpich_through_run_under_slurm() {
+        mpich_starts_through_run(SlurmPmix)?
+    }
 
     fn intel_mpi_through_run_and_on_other_back_ends() {
         let program = built_with("impi")?;
         for launcher in [OpenMpi4, Cray] {
-            has_the_right_world(&intel(launcher.with(Placement::UNEVEN)).run(&[PMISHIM, "run", &program])?, Placement::UNEVEN);
+            has_the_right_world(
+                &intel(launcher.with(Placement::UNEVEN)).run(&[PMISHIM, "run", &program])?,
+                Placement::UNEVEN,
+            );
         }
         for launcher in [SlurmWire, SlurmLibpmi] {
-            has_the_right_world(&intel(launcher.with(Placement::UNEVEN)).env("I_MPI_PMI_LIBRARY", LIBRARY).run(&[&program])?, Placement::UNEVEN);
+            has_the_right_world(
+                &intel(launcher.with(Placement::UNEVEN))
+                    .env("I_MPI_PMI_LIBRARY", LIBRARY)
+                    .run(&[&program])?,
+                Placement::UNEVEN,
+            );
         }
     }
-}
+);

@@ -32,46 +32,91 @@ fn with_stale_server() -> Job {
         .fold(job, |job, version| job.env(&format!("PMIX_SERVER_URI{version}"), "gone.0;tcp4://127.0.0.1:1"))
 }
 
-tests! {
-    fn flux_replays_under_open_mpi_4() { replays_flux(OpenMpi4)? }
-    fn flux_replays_under_open_mpi_5() { replays_flux(OpenMpi5)? }
-    fn flux_replays_under_open_mpi_4_0_2() { replays_flux(OpenMpi402)? }
-    fn flux_replays_under_slurm() { replays_flux(SlurmPmix)? }
+tests!(
+    fn flux_replays_under_open_mpi_4() {
+        replays_flux(OpenMpi4)?
+    }
+    fn flux_replays_under_open_mpi_5() {
+        replays_flux(OpenMpi5)?
+    }
+    fn flux_replays_under_open_mpi_4_0_2() {
+        replays_flux(OpenMpi402)?
+    }
+    fn flux_replays_under_slurm() {
+        replays_flux(SlurmPmix)?
+    }
 
     fn the_launchers_own_libpmix_is_preferred() {
         let job = OpenMpi5.with(Placement::ONE_NODE).env("PMISHIM_LOG", "info").env("LD_LIBRARY_PATH", "");
-        job.run(&[&client("flux_replay")])?.all_ok().says("ompi5/lib/libpmix.so").says("the launcher's own copy");
+        job.run(&[&client("flux_replay")])?
+            .all_ok()
+            .says("ompi5/lib/libpmix.so")
+            .says("the launcher's own copy");
         let job = job.env("LD_PRELOAD", &dependency("pmix6/lib/libpmix.so.2")?);
         job.run(&[&client("flux_replay")])?.all_ok().says("pmix6/lib/libpmix.so").says("already loaded");
     }
 
     fn a_preloaded_profiler_sees_the_calls_and_no_get_fails() {
         let profiler = pmix_library("pmix_profiler")?;
-        let outcome = OpenMpi4.with(Placement::Blocks(&[8, 8])).env("LD_PRELOAD", &profiler).run(&[&client("features"), "iterate"])?;
-        let gets: Vec<u32> = outcome.stdout.lines().filter_map(|line| line.strip_prefix("profile fences=1 failed=0 undefined=0 gets=")?.parse().ok()).collect();
-        outcome.all_ok().check(gets.len() == 16 && gets.iter().sum::<u32>() == 2 * 16, "each node reads each rank once");
+        let outcome = OpenMpi4
+            .with(Placement::Blocks(&[8, 8]))
+            .env("LD_PRELOAD", &profiler)
+            .run(&[&client("features"), "iterate"])?;
+        let gets: Vec<u32> = outcome
+            .stdout
+            .lines()
+            .filter_map(|line| line.strip_prefix("profile fences=1 failed=0 undefined=0 gets=")?.parse().ok())
+            .collect();
+        outcome
+            .all_ok()
+            .check(gets.len() == 16 && gets.iter().sum::<u32>() == 2 * 16, "each node reads each rank once");
     }
 
     fn the_library_can_be_preloaded_into_the_launcher() {
         for launcher in [OpenMpi4, OpenMpi5, SlurmPmix, Hydra] {
-            launcher.with(Placement::UNEVEN).launcher_env("LD_PRELOAD", LIBRARY).run(&[&client("flux_replay")])?.all_ok().is_quiet();
+            launcher
+                .with(Placement::UNEVEN)
+                .launcher_env("LD_PRELOAD", LIBRARY)
+                .run(&[&client("flux_replay")])?
+                .all_ok()
+                .is_quiet();
         }
     }
 
     fn a_missing_libpmix_names_the_variable_to_set() {
-        let outcome = OpenMpi4.with(Placement::ONE_NODE).env("PMISHIM_PMIX_LIBRARY", "/no/such/libpmix.so").run(&[&client("flux_replay")])?;
-        outcome.fails().says("/no/such/libpmix.so: cannot open").says("Set PMISHIM_PMIX_LIBRARY").says("singleton: this is a rank of a parallel job").never("ok ");
+        let outcome = OpenMpi4
+            .with(Placement::ONE_NODE)
+            .env("PMISHIM_PMIX_LIBRARY", "/no/such/libpmix.so")
+            .run(&[&client("flux_replay")])?;
+        outcome
+            .fails()
+            .says("/no/such/libpmix.so: cannot open")
+            .says("Set PMISHIM_PMIX_LIBRARY")
+            .says("singleton: this is a rank of a parallel job")
+            .never("ok ");
     }
 
     fn a_dead_server_is_an_error_and_not_a_job_of_one() {
         system_library("libpmix.so.2")?;
-        with_stale_server().run(&[&client("flux_replay")])?.exits(99).says("cannot be reached at gone.0;tcp4://127.0.0.1:1").says("PMISHIM_BACKEND");
+        with_stale_server()
+            .run(&[&client("flux_replay")])?
+            .exits(99)
+            .says("cannot be reached at gone.0;tcp4://127.0.0.1:1")
+            .says("PMISHIM_BACKEND");
     }
 
     fn ranks_in_containers_get_the_hash_store_and_still_meet() {
-        let contained = ["unshare", "--mount", "sh", "-c", "mount -t tmpfs none \"$PMIX_SERVER_TMPDIR\" && exec \"$@\"", "sh"];
+        let contained = [
+            "unshare",
+            "--mount",
+            "sh",
+            "-c",
+            "mount -t tmpfs none \"$PMIX_SERVER_TMPDIR\" && exec \"$@\"",
+            "sh",
+        ];
         let job = OpenMpi4.with(Placement::UNEVEN).env("PMISHIM_LOG", "info");
-        let outcome = job.run(&[&contained[..], &[&client("features"), "shell", "test -z \"$PMIX_MCA_gds\""]].concat())?;
+        let outcome = job
+            .run(&[&contained[..], &[&client("features"), "shell", "test -z \"$PMIX_MCA_gds\""]].concat())?;
         outcome.all_ok().says("workaround pmix-hash-store");
         job.run(&[&contained[..], &[&client("conformance")]].concat())?.all_ok().says("share no folder");
     }
@@ -80,15 +125,26 @@ tests! {
         let job = OpenMpi4.with(Placement::ONE_NODE).env("PMISHIM_LOG", "info");
         let job = job.env("PMISHIM_WORKAROUNDS", "pmix-hash-store,pmix-native-security,pmix-clear-env");
         let no_leak = "test -z \"$PMIX_MCA_gds$PMIX_NAMESPACE\" && test \"$PMIX_MCA_psec\" = native,none";
-        let outcome = job.env("PMIX_MCA_psec", "native,none").run(&[&client("features"), "shell", no_leak])?;
-        outcome.all_ok().says("PMIX_MCA_gds=hash (PMISHIM_WORKAROUNDS asks for it)").says("workaround pmix-clear-env").never("pmix-native-security");
+        let outcome =
+            job.env("PMIX_MCA_psec", "native,none").run(&[&client("features"), "shell", no_leak])?;
+        outcome
+            .all_ok()
+            .says("PMIX_MCA_gds=hash (PMISHIM_WORKAROUNDS asks for it)")
+            .says("workaround pmix-clear-env")
+            .never("pmix-native-security");
     }
 
     fn a_finished_job_leaves_no_folder() {
         let nothing_left = "\"$@\" && sleep 1 && ! find /dev/shm \"$TMPDIR\" -name 'pmishim-node-*' | grep .";
         for launcher in [OpenMpi5, Hydra] {
-            launcher.with(Placement::ONE_NODE).run(&["sh", "-c", nothing_left, "sh", &client("conformance"), "2"])?.all_ok();
-            launcher.with(Placement::ONE_NODE).run(&["sh", "-c", nothing_left, "sh", PMISHIM, "run", &client("conformance"), "2"])?.all_ok();
+            launcher
+                .with(Placement::ONE_NODE)
+                .run(&["sh", "-c", nothing_left, "sh", &client("conformance"), "2"])?
+                .all_ok();
+            launcher
+                .with(Placement::ONE_NODE)
+                .run(&["sh", "-c", nothing_left, "sh", PMISHIM, "run", &client("conformance"), "2"])?
+                .all_ok();
         }
     }
-}
+);

@@ -63,17 +63,35 @@ fn random_program(runner: &mut TestRunner, size: u32) -> String {
     script
 }
 
-tests! {
+tests!(
     fn random_programs_agree_with_the_model_on_every_back_end() {
         let (mut runner, (_guard, folder)) = (TestRunner::new(seeded()), scratch());
-        let launchers = [None, OpenMpi4, OpenMpi5, SlurmPmix, SlurmWire, SlurmLibpmi, SlurmLibpmi2, Hydra, Cray, CrayWithoutAllgather];
-        for (launcher, placement) in launchers.into_iter().flat_map(|launcher| [(launcher, Placement::UNEVEN), (launcher, Placement::Blocks(&[1; 3]))]) {
+        let launchers = [
+            None,
+            OpenMpi4,
+            OpenMpi5,
+            SlurmPmix,
+            SlurmWire,
+            SlurmLibpmi,
+            SlurmLibpmi2,
+            Hydra,
+            Cray,
+            CrayWithoutAllgather,
+        ];
+        for (launcher, placement) in launchers
+            .into_iter()
+            .flat_map(|launcher| [(launcher, Placement::UNEVEN), (launcher, Placement::Blocks(&[1; 3]))])
+        {
             let script = format!("{folder}/script");
-            std::fs::write(&script, random_program(&mut runner, if launcher == None { 1 } else { placement.size() })).unwrap();
+            std::fs::write(
+                &script,
+                random_program(&mut runner, if launcher == None { 1 } else { placement.size() }),
+            )
+            .unwrap();
             launcher.with(placement).run(&[&client("script"), &script])?.all_ok().is_quiet();
         }
     }
-}
+);
 
 /// A store with every limit that a real one has, which it enforces.
 #[derive(Default)]

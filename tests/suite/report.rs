@@ -24,12 +24,17 @@ fn edited_sample(edit: impl Fn(usize, String) -> String) -> (tempfile::TempDir, 
     (guard, folder)
 }
 
-tests! {
+tests!(
     fn a_stuck_barrier_names_the_missing_ranks_and_their_last_calls() {
         let (_guard, folder) = scratch();
         trace(Launcher::Hydra, &folder, ["sleep", "5", "6"])?.fails();
         let outcome = report(&[&folder])?;
-        outcome.exits(0).check(outcome.stdout.starts_with("verdict: 5 ranks stuck in PMI_Barrier #2; missing ranks: 5-6 on n3\n"), "the verdict first");
+        outcome.exits(0).check(
+            outcome
+                .stdout
+                .starts_with("verdict: 5 ranks stuck in PMI_Barrier #2; missing ranks: 5-6 on n3\n"),
+            "the verdict first",
+        );
         outcome.prints("ranks 5-6 on n3: last call PMI_KVS_Get \"card.0\"").prints("\nbarrier ");
     }
 
@@ -41,7 +46,13 @@ tests! {
         let jobs = report(&[&folder, "--json"])?.exits(0).json()["jobs"].clone();
         assert_eq!(jobs[0]["verdict"], "6 ranks stuck in PMI_Barrier #1; missing ranks: 0 (no trace)");
         assert_eq!((&jobs[0]["ok"], &jobs[1]["ok"], &jobs[2]), (&false.into(), &true.into(), &Value::Null));
-        assert!(jobs[1]["findings"][0]["text"].as_str().unwrap().starts_with("barrier #2 was held up by rank 3 on n2"), "{jobs}");
+        assert!(
+            jobs[1]["findings"][0]["text"]
+                .as_str()
+                .unwrap()
+                .starts_with("barrier #2 was held up by rank 3 on n2"),
+            "{jobs}"
+        );
     }
 
     fn keys_that_were_never_put_or_put_too_late_are_named_and_stay_text() {
@@ -54,17 +65,32 @@ tests! {
         let page = std::fs::read_to_string(page).unwrap();
         assert!(page.contains("\\u003c/script>typo") && !page.contains("src=") && !page.contains("http"));
         let events: Value = serde_json::from_slice(&std::fs::read(perfetto).unwrap()).unwrap();
-        assert_eq!(events["traceEvents"].as_array().unwrap().iter().filter(|event| event["name"] == "PMI_Barrier" && event["ph"] == "X").count(), 14);
+        assert_eq!(
+            events["traceEvents"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|event| event["name"] == "PMI_Barrier" && event["ph"] == "X")
+                .count(),
+            14
+        );
     }
 
     fn version_1_traces_open_whole() {
         let (_guard, folder) = edited_sample(|_, text| text);
-        report(&[&folder])?.exits(0).is_quiet().prints("verdict: every traced rank finished").prints("3 ranks, 3 traced on 2 hosts, pmix");
+        report(&[&folder])?
+            .exits(0)
+            .is_quiet()
+            .prints("verdict: every traced rank finished")
+            .prints("3 ranks, 3 traced on 2 hosts, pmix");
     }
 
     fn ranks_on_different_back_ends_are_named() {
-        let (_guard, folder) = edited_sample(|rank, text| if rank == 2 { text.replace("\"backend\":\"pmix\"", "\"backend\":\"wire\"") } else { text });
-        report(&[&folder])?.prints("different back ends, and cannot meet: pmix for ranks 0-1 on n1; wire for rank 2 on n2");
+        let (_guard, folder) = edited_sample(|rank, text| {
+            if rank == 2 { text.replace("\"backend\":\"pmix\"", "\"backend\":\"wire\"") } else { text }
+        });
+        report(&[&folder])?
+            .prints("different back ends, and cannot meet: pmix for ranks 0-1 on n1; wire for rank 2 on n2");
     }
 
     fn clocks_that_differ_are_aligned() {
@@ -73,7 +99,10 @@ tests! {
             record["time_us"] = (record["time_us"].as_u64().unwrap() + 3_600_000_000).into();
             format!("{record}\n")
         };
-        let (_guard, folder) = edited_sample(|rank, text| if rank == 2 { text.lines().map(an_hour_ahead).collect() } else { text });
+        let (_guard, folder) =
+            edited_sample(
+                |rank, text| if rank == 2 { text.lines().map(an_hour_ahead).collect() } else { text },
+            );
         report(&[&folder])?.prints("every traced rank finished").prints("the clock of n2 is off by 3600 s");
     }
 
@@ -83,8 +112,14 @@ tests! {
             1 => text.replacen("\n", "\nnot json\n", 1),
             _ => text.replace("\"version\":1", "\"version\":99"),
         });
-        report(&[&folder])?.exits(0).prints("rank 0 on n1: stuck in PMI_Finalize").says("skipped 1 damaged line, from line 2").says("version 99");
-        report(&[&folder, "--html", &format!("{folder}/rank-0.jsonl")])?.exits(1).says("is one of the traces");
-        report(&[&scratch().1])?.exits(1).says("cannot read");
+        report(&[&folder])?
+            .exits(0)
+            .prints("rank 0 on n1: stuck in PMI_Finalize")
+            .says("skipped 1 damaged line, from line 2")
+            .says("version 99");
+        report(&[&folder, "--html", &format!("{folder}/rank-0.jsonl")])?
+            .exits(1)
+            .says("is one of the traces");
+        report(&[&scratch().1])?.exits(1).says("holds no trace");
     }
-}
+);

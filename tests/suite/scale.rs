@@ -2,15 +2,21 @@
 
 use crate::harness::{Launcher, PMISHIM, Placement, simulate};
 
-tests! {
+tests!(
     fn a_real_job_of_256_ranks_on_16_nodes() {
-        let outcome = Launcher::SlurmPmix.with(Placement::Blocks(&[16; 16])).time_limit(240).run(&[PMISHIM, "check"])?;
+        let outcome = Launcher::SlurmPmix
+            .with(Placement::Blocks(&[16; 16]))
+            .time_limit(240)
+            .run(&[PMISHIM, "check"])?;
         outcome.exits(0).prints("ok, 256 ranks on 16 nodes");
     }
 
     fn a_nodes_gets_grow_with_the_ranks_and_not_with_ranks_per_node() {
         let counts = simulate("all", 10_000, 128)?;
-        assert!(counts["data_gets"].as_u64() <= Some(12_500) && counts["job_gets"].as_u64() <= Some(11_000), "{counts}");
+        assert!(
+            counts["data_gets"].as_u64() <= Some(12_500) && counts["job_gets"].as_u64() <= Some(11_000),
+            "{counts}"
+        );
     }
 
     fn a_tree_needs_three_data_gets_per_rank_at_any_size() {
@@ -23,4 +29,4 @@ tests! {
         let counts = simulate("all", 100_000, 1)?;
         assert!(counts["bytes"].as_u64() <= Some(2 * 100_000 * (7 + 256)), "{counts}");
     }
-}
+);

@@ -31,35 +31,59 @@ fn names_the_missing(launcher: Launcher) -> Test {
     Ok(())
 }
 
-tests! {
-    fn missing_ranks_are_named_under_open_mpi_4() { names_the_missing(OpenMpi4)? }
-    fn missing_ranks_are_named_under_open_mpi_5() { names_the_missing(OpenMpi5)? }
-    fn missing_ranks_are_named_under_slurm() { names_the_missing(SlurmPmix)? }
+tests!(
+    fn missing_ranks_are_named_under_open_mpi_4() {
+        names_the_missing(OpenMpi4)?
+    }
+    fn missing_ranks_are_named_under_open_mpi_5() {
+        names_the_missing(OpenMpi5)?
+    }
+    fn missing_ranks_are_named_under_slurm() {
+        names_the_missing(SlurmPmix)?
+    }
 
     fn a_rank_that_exits_or_is_killed_never_makes_a_barrier_succeed() {
         for fault in ["exit", "kill"] {
-            let outcome = inject(&seven_ranks(SlurmPmix).env("PMISHIM_TIMEOUT", "5"), fault, 1, 1)?;
+            for launcher in [SlurmPmix, OpenMpi4] {
+                inject(&seven_ranks(launcher).env("PMISHIM_TIMEOUT", "5").time_limit(20), fault, 1, 1)?
+                    .fails()
+                    .never("barrier gave 0");
+            }
+            // Behind a wrapper script, mpirun does not see the death and does not end the job.
+            let job = seven_ranks(OpenMpi4).env("PMISHIM_TIMEOUT", "4").time_limit(20);
+            let outcome =
+                job.run(&["sh", "-c", "\"$@\"; sleep 60", "sh", &client("faults"), fault, "1", "1"])?;
             outcome.fails().says("missing ranks: 1 on n1\n").never("barrier gave 0");
-            inject(&seven_ranks(OpenMpi4).time_limit(20), fault, 1, 1)?.fails().never("barrier gave 0");
         }
     }
 
     fn a_stopped_node_is_named() {
         let job = seven_ranks(OpenMpi5).env("PMISHIM_TIMEOUT", "6").time_limit(20);
-        inject(&job, "stop-node", 5, 6)?.fails().says("missing ranks: 5-6 on n3 (the whole node)").never("barrier gave 0");
+        inject(&job, "stop-node", 5, 6)?
+            .fails()
+            .says("missing ranks: 5-6 on n3 (the whole node)")
+            .never("barrier gave 0");
     }
 
     fn a_straggler_is_reported_and_the_job_goes_on() {
         for launcher in [OpenMpi4, OpenMpi5, SlurmPmix] {
             let outcome = inject(&seven_ranks(launcher), "late", 3, 3)?;
-            outcome.all_ok().says("stalled for 2 s in PMI_Barrier #2 (pmix); missing ranks: 3 on n2\n").says("PMI_Barrier #2 (pmix) completed after all");
+            outcome
+                .all_ok()
+                .says("stalled for 2 s in PMI_Barrier #2 (pmix); missing ranks: 3 on n2\n")
+                .says("PMI_Barrier #2 (pmix) completed after all");
         }
     }
 
     fn a_large_job_says_it_in_a_few_lines() {
         for launcher in [SlurmPmix, Hydra] {
-            let outcome = inject(&launcher.with(Placement::Blocks(&[16; 4])).env("PMISHIM_STALL", "3"), "late", 0, 0)?;
-            let reports = outcome.stderr.lines().filter(|line| line.contains("stalled for 3 s in PMI_Barrier #2")).count();
+            let outcome =
+                inject(&launcher.with(Placement::Blocks(&[16; 4])).env("PMISHIM_STALL", "3"), "late", 0, 0)?;
+            let reports = outcome
+                .stderr
+                .lines()
+                .filter(|line| line.contains("stalled for 3 s in PMI_Barrier #2"))
+                .count();
             outcome.all_ok().check((1..=8).contains(&reports), "from one to eight reports");
         }
     }
@@ -68,8 +92,15 @@ tests! {
         for launcher in [Hydra, SlurmWire, SlurmLibpmi2, Cray] {
             let job = seven_ranks(launcher).env("PMISHIM_TIMEOUT", "4");
             let job = if launcher == Cray { job.option("-K") } else { job };
-            let stalled = format!("stalled for 2 s in PMI_Barrier #2 ({}). Some ranks have not reached it", launcher.backend());
-            inject(&job, "sleep", 2, 2)?.fails().says(&stalled).says("timed out after 4 s").never("barrier gave 0");
+            let stalled = format!(
+                "stalled for 2 s in PMI_Barrier #2 ({}). Some ranks have not reached it",
+                launcher.backend()
+            );
+            inject(&job, "sleep", 2, 2)?
+                .fails()
+                .says(&stalled)
+                .says("timed out after 4 s")
+                .never("barrier gave 0");
         }
     }
 
@@ -81,15 +112,29 @@ tests! {
     fn a_server_that_accepts_and_never_answers_is_reported() {
         system_library("libpmix.so.2")?;
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, job) = (silent.local_addr().unwrap(), Job::alone().env("PMISHIM_STALL", "1").env("PMISHIM_TIMEOUT", "2"));
+        let (address, job) = (
+            silent.local_addr().unwrap(),
+            Job::alone().env("PMISHIM_STALL", "1").env("PMISHIM_TIMEOUT", "2"),
+        );
         let wire = job.clone().env("PMI_PORT", &address.to_string()).env("PMI_ID", "0");
-        inject(&wire, "none", 0, 0)?.exits(124).says("stalled for 1 s in PMI_Init while greeting the PMI server (wire)");
-        let pmix = job.env("PMIX_NAMESPACE", "job").env("PMIX_RANK", "0").env("PMIX_SERVER_URI4", &format!("job.0;tcp4://{address}"));
-        inject(&pmix, "none", 0, 0)?.exits(124).says("PMI_Init while PMIx_Init waits for the server (pmix)").says("does not answer");
+        inject(&wire, "none", 0, 0)?
+            .exits(124)
+            .says("stalled for 1 s in PMI_Init while greeting the PMI server (wire)");
+        let pmix = job
+            .env("PMIX_NAMESPACE", "job")
+            .env("PMIX_RANK", "0")
+            .env("PMIX_SERVER_URI4", &format!("job.0;tcp4://{address}"));
+        inject(&pmix, "none", 0, 0)?
+            .exits(124)
+            .says("PMI_Init while PMIx_Init waits for the server (pmix)")
+            .says("does not answer");
     }
 
     fn a_cray_library_that_blocks_is_reported() {
-        for (fault, diagnosis) in [("constructor", "libcray.so (cray). Either the file system"), ("init", "while Cray's PMI2_Init waits (cray)")] {
+        for (fault, diagnosis) in [
+            ("constructor", "libcray.so (cray). Either the file system"),
+            ("init", "while Cray's PMI2_Init waits (cray)"),
+        ] {
             let job = seven_ranks(Cray).env("STANDIN_FAULT", fault).env("PMISHIM_TIMEOUT", "3").option("-K");
             inject(&job, "none", 0, 0)?.fails().says("stalled for 2 s in PMI_Init").says(diagnosis);
         }
@@ -97,16 +142,22 @@ tests! {
 
     fn a_wait_for_a_node_attribute_names_it() {
         let job = seven_ranks(Hydra).env("PMISHIM_TIMEOUT", "3");
-        inject(&job, "attribute", 4, 4)?.fails().says("pmishim[4/7 n2]: stalled for 2 s in PMI2_Info_GetNodeAttr for \"never put\"");
+        inject(&job, "attribute", 4, 4)?
+            .fails()
+            .says("pmishim[4/7 n2]: stalled for 2 s in PMI2_Info_GetNodeAttr for \"never put\"");
     }
 
     fn abort_ends_the_job_with_its_code_while_another_thread_is_blocked() {
         for launcher in [SlurmPmix, Hydra, HydraPort] {
-            inject(&launcher.with(Placement::UNEVEN), "abort", 3, 3)?.exits(42).says("aborting the job with code 42: giving up\\non two lines\n");
+            inject(&launcher.with(Placement::UNEVEN), "abort", 3, 3)?
+                .exits(42)
+                .says("aborting the job with code 42: giving up\\non two lines\n");
         }
         // Here the launcher chooses the status: Slurm's PMI plug-ins kill the step, and mpirun may crash.
         for launcher in [OpenMpi4, OpenMpi5, SlurmWire, SlurmLibpmi, SlurmLibpmi2] {
-            inject(&launcher.with(Placement::UNEVEN).time_limit(20), "abort", 3, 3)?.fails().says("aborting the job with code 42");
+            inject(&launcher.with(Placement::UNEVEN).time_limit(20), "abort", 3, 3)?
+                .fails()
+                .says("aborting the job with code 42");
         }
     }
 
@@ -114,4 +165,4 @@ tests! {
         inject(&Job::alone().env("PMISHIM_STALL", "0.1"), "signals", 0, 0)?.all_ok();
         inject(&Job::alone().env("PMISHIM_STALL", "0.1"), "dlclose", 0, 0)?.exits(0).prints("survived");
     }
-}
+);

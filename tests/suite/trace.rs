@@ -12,22 +12,39 @@ fn records(text: &str) -> Vec<Value> {
         .collect()
 }
 
-tests! {
+tests!(
     fn a_line_shows_rank_host_arguments_result_and_duration() {
-        let job = Launcher::OpenMpi4.with(Placement::UNEVEN).env("PMISHIM_TRACE", "on").env("PMISHIM_TRACE_RANKS", "0,4");
+        let job = Launcher::OpenMpi4
+            .with(Placement::UNEVEN)
+            .env("PMISHIM_TRACE", "on")
+            .env("PMISHIM_TRACE_RANKS", "0,4");
         let outcome = job.run(&[&client("faults"), "none", "0", "0"])?;
-        outcome.all_ok().says("pmishim[4/5 n2]: PMI_Barrier() #2 ...\n").says("using pmix, because PMIX_NAMESPACE=").says("; library /");
-        outcome.says(r#""card.0", 1024) = PMI_SUCCESS "<b>\"text\"\n\x1b[0m\xff" ("#).says(" us)\n").never("pmishim[1/");
+        outcome
+            .all_ok()
+            .says("pmishim[4/5 n2]: PMI_Barrier() #2 ...\n")
+            .says("using pmix, because PMIX_NAMESPACE=")
+            .says("; library /");
+        outcome
+            .says(r#""card.0", 1024) = PMI_SUCCESS "<b>\"text\"\n\x1b[0m\xff" ("#)
+            .says(" us)\n")
+            .never("pmishim[1/");
     }
 
     fn lines_of_different_ranks_never_mix() {
-        let outcome = Launcher::OpenMpi4.with(Placement::Blocks(&[4, 4])).env("PMISHIM_TRACE", "1").run(&[&client("conformance")])?;
+        let outcome = Launcher::OpenMpi4
+            .with(Placement::Blocks(&[4, 4]))
+            .env("PMISHIM_TRACE", "1")
+            .run(&[&client("conformance")])?;
         let is_whole = |line: &str| line.starts_with("pmishim[") && line.matches("pmishim[").count() == 1;
-        outcome.all_ok().check(outcome.stderr.lines().count() > 2000 && outcome.stderr.lines().all(is_whole), "whole lines");
+        outcome.all_ok().check(
+            outcome.stderr.lines().count() > 2000 && outcome.stderr.lines().all(is_whole),
+            "whole lines",
+        );
     }
 
     fn json_keeps_every_byte() {
-        let outcome = Job::alone().env("PMISHIM_TRACE", "json").run(&[&client("faults"), "none", "0", "0"])?;
+        let outcome =
+            Job::alone().env("PMISHIM_TRACE", "json").run(&[&client("faults"), "none", "0", "0"])?;
         let records = records(&outcome.all_ok().stderr);
         let get = records.iter().find(|record| record["call"] == "PMI_KVS_Get").unwrap();
         assert_eq!((&get["result"], &get["args"]["key"]), (&json!("PMI_SUCCESS"), &json!("card.0")));
@@ -37,7 +54,11 @@ tests! {
     fn a_file_is_private_versioned_and_survives_sigkill() {
         let (_guard, folder) = scratch();
         let traces = format!("{folder}/new/traces");
-        Job::alone().env("PMISHIM_TRACE_DIR", &traces).run(&[&client("faults"), "kill", "0", "0"])?.exits(137).never("pmishim");
+        Job::alone()
+            .env("PMISHIM_TRACE_DIR", &traces)
+            .run(&[&client("faults"), "kill", "0", "0"])?
+            .exits(137)
+            .never("pmishim");
         let file = std::fs::read_dir(&traces).unwrap().next().unwrap().unwrap().path();
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         let records = records(&std::fs::read_to_string(file).unwrap());
@@ -47,9 +68,17 @@ tests! {
 
     fn a_trace_that_cannot_be_written_does_not_harm_the_job() {
         let replay = client("flux_replay");
-        Job::alone().env("PMISHIM_TRACE_DIR", "/dev/null/x").run(&[&replay])?.all_ok().says("cannot write a trace in PMISHIM_TRACE_DIR=/dev/null/x");
-        Job::alone().env("PMISHIM_TRACE_DIR", "traces").run(&["sh", "-c", "ulimit -f 2; exec \"$0\"", &replay])?.all_ok().says("ends here");
+        Job::alone()
+            .env("PMISHIM_TRACE_DIR", "/dev/null/x")
+            .run(&[&replay])?
+            .all_ok()
+            .says("cannot write a trace in PMISHIM_TRACE_DIR=/dev/null/x");
+        Job::alone()
+            .env("PMISHIM_TRACE_DIR", "traces")
+            .run(&["sh", "-c", "ulimit -f 2; exec \"$0\"", &replay])?
+            .all_ok()
+            .says("ends here");
         let closed_pipe = "exec 2> >(:); sleep 0.3; exec \"$0\"";
         Job::alone().env("PMISHIM_TRACE", "1").run(&["bash", "-c", closed_pipe, &replay])?.all_ok();
     }
-}
+);

@@ -51,7 +51,7 @@ fn replacing(command: &'static str, reply: String) -> Result<Outcome, Missing> {
     served(move |asked, _| (asked == command).then(|| reply.clone()))
 }
 
-tests! {
+tests!(
     fn servers_oddities_are_absorbed() {
         let outcome = served(|command, reply| (command == "get").then(|| format!("{reply} found=TRUE")))?;
         outcome.all_ok().is_quiet().prints("mapping (vector,(0,1,1))\n");
@@ -59,7 +59,9 @@ tests! {
 
     fn a_server_that_hangs_up_or_talks_nonsense_gives_an_error() {
         replacing("barrier_in", String::new())?.exits(99).says("hung up before it sent barrier_out");
-        replacing("init", "HTTP/1.1 400 Bad Request".into())?.exits(99).says("sent \"HTTP/1.1 400 Bad Request\" where response_to_init was due");
+        replacing("init", "HTTP/1.1 400 Bad Request".into())?
+            .exits(99)
+            .says("sent \"HTTP/1.1 400 Bad Request\" where response_to_init was due");
         replacing("init", "cmd=response_to_init rc=-1".into())?.exits(99).says("refused init");
         replacing("get_maxes", "cmd=maxes keylen_max=0".into())?.exits(99).says("leave no room");
         replacing("put", "cmd=put_result rc=1".into())?.exits(99).says("refused the put of \"0\"");
@@ -72,18 +74,30 @@ tests! {
         let job = Job::alone().env("PMI_FD", "9").env("PMI_RANK", "0");
         let with_file = ["sh", "-c", &format!("exec \"$0\" 9>{folder}/precious"), &client("flux_replay")];
         job.clone().env("PMI_SIZE", "1").run(&with_file)?.all_ok().says("PMI_FD=9 is not a socket");
-        job.clone().env("PMI_SIZE", "4").run(&with_file)?.exits(99).says("PMI_FD=9 is not a socket").says("PMI_RANK=0, PMI_SIZE=4");
+        job.clone()
+            .env("PMI_SIZE", "4")
+            .run(&with_file)?
+            .exits(99)
+            .says("PMI_FD=9 is not a socket")
+            .says("PMI_RANK=0, PMI_SIZE=4");
         assert_eq!(std::fs::read(format!("{folder}/precious")).unwrap(), b"");
         job.env("PMI_SIZE", "4").run(&[&client("flux_replay")])?.exits(99).says("PMI_FD=9 is not open");
     }
 
     fn a_program_that_a_rank_executes_cannot_speak_for_it() {
         let nested = format!("! {}", client("flux_replay"));
-        Launcher::Hydra.with(Placement::ONE_NODE).run(&[&client("features"), "shell", &nested])?.all_ok().says("is not open");
+        Launcher::Hydra
+            .with(Placement::ONE_NODE)
+            .run(&[&client("features"), "shell", &nested])?
+            .all_ok()
+            .says("is not open");
     }
 
     fn a_mapping_that_does_not_fit_is_absent() {
-        let job = Launcher::Hydra.with(Placement::CYCLIC).env("PMISHIM_VALUE_MAX", "24").env("PMISHIM_TRACE", "1");
-        job.run(&[&client("flux_replay")])?.fails().says("\"PMI_process_mapping\", 1024) = PMI_ERR_INVALID_KEY");
+        let job =
+            Launcher::Hydra.with(Placement::CYCLIC).env("PMISHIM_VALUE_MAX", "24").env("PMISHIM_TRACE", "1");
+        job.run(&[&client("flux_replay")])?
+            .fails()
+            .says("\"PMI_process_mapping\", 1024) = PMI_ERR_INVALID_KEY");
     }
-}
+);

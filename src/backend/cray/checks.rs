@@ -94,7 +94,7 @@ fn inherited(apinfo: Option<&Apinfo>) -> Option<String> {
 
 fn short_name(host: &str) -> String {
     let is_address = host.parse::<std::net::Ipv4Addr>().is_ok();
-    host.split('.').next().filter(|_| !is_address).unwrap_or(host).to_lowercase()
+    host.split('.').next().filter(|_| !is_address).unwrap_or(host).to_ascii_lowercase()
 }
 
 fn placement(apinfo: &Apinfo) -> Option<Finding> {

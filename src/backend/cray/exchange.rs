@@ -64,10 +64,10 @@ impl Puts {
         let key = |rank: u32, part: usize| format!("pmishim.{number}.{rank}.{part}").into_bytes();
         let encoded = percent_encode(object, |byte| byte.is_ascii_graphic() && library.carries(byte));
         let count = encoded.len().div_ceil(PART).max(1);
-        // Past its capacity Cray's library kills one rank, and the rest hang.
-        if self.used + u64::from(job.size - 1) + count as u64 > self.capacity {
+        // Past its capacity Cray's library kills one rank, and the rest hang. Every rank may put as much.
+        if self.used + u64::from(job.size) * count as u64 > self.capacity {
             return Err(Error::no_memory(format!(
-                "Cray's store is full: the job has used {} of {} entries. Raise PMI_MAX_KVS_ENTRIES",
+                "Cray's store is too full for {count} entries from each rank: the job has used {} of {}. Raise PMI_MAX_KVS_ENTRIES",
                 self.used, self.capacity
             )));
         }

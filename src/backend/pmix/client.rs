@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufReader, Read};
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -14,11 +13,13 @@ use super::{objects, placement, spawn};
 use crate::backend::{Backend, Exchange, Job, Objects, Pairs, Program, Sink, not_published};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
-use crate::node_dir::NodeDir;
+use crate::node_dir::{Backoff, NodeDir};
+use crate::sys::mailbox::Mailbox;
 use crate::sys::pmix::types::{self, RANK_WILDCARD};
 use crate::sys::pmix::{self, Datum};
 use crate::sys::signals;
 use crate::text::short_hash;
+use crate::{config, launcher};
 
 pub struct Client {
     pmix: pmix::Client,
@@ -36,8 +37,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(pmix: pmix::Client) -> Result<Self> {
-        static INITS: AtomicU32 = AtomicU32::new(0);
+    pub fn new(pmix: pmix::Client, earlier_inits: u32) -> Result<Self> {
         let number = |rank, key| {
             if let Ok(Datum::Number(number)) = pmix.job_data(rank, key) { Some(number) } else { None }
         };
@@ -53,7 +53,7 @@ impl Client {
         job.spawned =
             preput.is_some() || number(job.rank, "pmix.spawned").is_some_and(|spawned| spawned != 0);
 
-        let prefix = format!("shim{}", INITS.fetch_add(1, Ordering::Relaxed));
+        let prefix = format!("shim{earlier_inits}");
         let neighbours = placement::neighbours(&pmix, job.size);
         let shared = neighbours.as_ref().filter(|neighbours| neighbours.len() > 1);
         let node_dir = shared
@@ -97,12 +97,12 @@ impl Client {
     fn probe(&self, key: &str, ranks: &[u32]) -> Vec<u32> {
         // PMIx's own limit is not always kept, least of all by a node that is stopped.
         const SILENCE: Duration = Duration::from_millis(1200);
-        let (sender, answers) = mpsc::channel();
+        let answers = Arc::new(Mailbox::new());
         let connected = self.connected.read();
         let asked = if *connected { ranks } else { &[] };
-        asked.iter().for_each(|&rank| self.pmix.probe(rank, key, 1, sender.clone()));
+        asked.iter().for_each(|&rank| self.pmix.probe(rank, key, 1, answers.clone()));
         drop(connected);
-        let answers = std::iter::from_fn(|| answers.recv_timeout(SILENCE).ok()).take(asked.len());
+        let answers = std::iter::from_fn(|| answers.receive(SILENCE)).take(asked.len());
         answers.filter_map(|(rank, committed)| committed.then_some(rank)).collect()
     }
 
@@ -113,6 +113,30 @@ impl Client {
         work: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<()>,
     ) -> Result<Option<BufReader<File>>> {
         Ok(self.node_dir.as_ref().map(|node_dir| node_dir.once(name, work)).transpose()?.flatten())
+    }
+
+    /// Open MPI 5's daemons fetch a remote rank's data only when asked, and one whose ranks have all
+    /// exited never answers. So each node's first rank stays until the other nodes have finalized too.
+    fn linger(&self) {
+        const LONGEST: Duration = Duration::from_secs(10);
+        let Some(neighbours) = self.neighbours.as_deref() else { return };
+        let is_keeper = neighbours[0] == self.job.rank && neighbours.len() < self.job.size as usize;
+        // The gate is set up by the first barrier, before which nobody has anything to read.
+        let Some(gate) =
+            self.gate.get().filter(|_| is_keeper && launcher::variable("PRTE_LAUNCHED").is_some())
+        else {
+            return;
+        };
+        let limits = config::get().stall.into_iter().chain(config::get().timeout);
+        let deadline = Instant::now() + limits.map(|limit| limit / 2).fold(LONGEST, Duration::min);
+        // Worked out alone, since sharing the work would bring the folder back.
+        let Some(layout) = placement::from_hosts(&self.pmix, self.job.size) else { return };
+        let folder = self.node_dir.as_ref().filter(|_| gate.as_ref().is_some_and(Gate::is_shared));
+        let backoff = Backoff::new();
+        while folder.is_some_and(|folder| folder.path().exists()) && Instant::now() < deadline {
+            backoff.sleep();
+        }
+        self.pmix.meet(&layout.first_ranks(), deadline.saturating_duration_since(Instant::now()));
     }
 
     /// PMIx's keys are shorter than a service's name can be, and those that begin with `pmix` are its own.
@@ -241,6 +265,10 @@ impl Backend for Client {
         object: &[u8],
         delivered: Sink<'_>,
     ) -> Option<Result<()>> {
+        // Slurm 22.05 mixes up fences among some ranks, and hangs.
+        if self.job.name.starts_with(b"slurm.pmix.") {
+            return None;
+        }
         let group = short_hash(
             &ranks.iter().flat_map(|rank| rank.to_le_bytes()).chain(tag.iter().copied()).collect::<Vec<u8>>(),
         );
@@ -298,6 +326,7 @@ impl Backend for Client {
     }
 
     fn finalize(&self) -> Result<()> {
+        self.linger();
         *self.connected.write() = false;
         Ok(self.pmix.finalize()?)
     }

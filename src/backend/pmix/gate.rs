@@ -24,6 +24,10 @@ impl Gate {
         Some(Self { arrivals, neighbours: neighbours as u32 })
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.arrivals.0.load(Ordering::SeqCst) < ABANDONED
+    }
+
     /// Returns when every neighbour has reached barrier `number`. `launcher_saw_all` asks the launcher.
     pub fn pass(&self, number: u32, launcher_saw_all: impl Fn() -> bool) {
         let Some(all) = number.checked_mul(self.neighbours).filter(|&all| all < ABANDONED) else { return };

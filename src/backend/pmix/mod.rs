@@ -8,6 +8,7 @@ mod spawn;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Backend;
 use super::search::{self, Candidate, Search};
@@ -22,6 +23,7 @@ use crate::workaround::{self, Planned};
 
 pub struct Pmix;
 
+static INITS: AtomicU32 = AtomicU32::new(0);
 static SEARCH: Search = Search { names: &["libpmix.so.2", "libpmix.so"], ask_launcher: true, usual_places };
 
 fn usual_places() -> Vec<PathBuf> {
@@ -55,8 +57,11 @@ impl Provider for Pmix {
         let out_of_reach = stores.into_iter().find_map(variable).filter(is_out_of_reach);
         let out_of_reach =
             out_of_reach.map(|folder| format!("the shared-memory store in {folder} is out of reach"));
+        let is_again = (INITS.load(Ordering::Relaxed) > 0)
+            .then_some("this is a second init, in which PMIx 4 finds its store empty");
         let plans = [
-            workaround::PMIX_HASH_STORE.plan(out_of_reach.as_deref(), &[("PMIX_MCA_gds", "hash")]),
+            workaround::PMIX_HASH_STORE
+                .plan(out_of_reach.as_deref().or(is_again), &[("PMIX_MCA_gds", "hash")]),
             workaround::PMIX_NATIVE_SECURITY.plan(None, &[("PMIX_MCA_psec", "native")]),
             workaround::PMIX_CLEAR_ENV.plan(None, &[]),
         ];
@@ -88,7 +93,7 @@ impl Provider for Pmix {
         let major = release(&version).map_or(u32::MAX, |(major, _)| major);
         let pmix = pmix::Client::connect(library.keep(), major)
             .map_err(|failure| explain_failed_init(&failure, &file, &version))?;
-        let client = client::Client::new(pmix)?;
+        let client = client::Client::new(pmix, INITS.fetch_add(1, Ordering::Relaxed))?;
         if joining.workarounds.iter().any(|plan| *plan.workaround == workaround::PMIX_CLEAR_ENV) {
             // PMIX_MCA_* are settings, which a nested job should keep.
             let is_launchers = |name: &[u8]| name.starts_with(b"PMIX_") && !name.starts_with(b"PMIX_MCA_");

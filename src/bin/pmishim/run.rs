@@ -52,26 +52,29 @@ pub fn run(options: Options) -> Result<ExitCode> {
         sys::environment::set("PMISHIM_TRACE".as_ref(), Some("1".as_ref()));
     }
     // The back end's threads inherit this thread's mask, and so leave the signals to the main thread.
-    let joined = sys::signals::spawn("pmishim-init", || call::run("PMI_Init", &[], session::init))?.join();
-    let Ok(Ok(session)) = joined else { return Ok(CANNOT_JOIN.into()) };
+    let init = || _ = call::run("PMI_Init", &[], session::init);
+    _ = sys::signals::spawn("pmishim-init", Box::new(init))?.join();
+    let Ok(session) = session::current() else { return Ok(CANNOT_JOIN.into()) };
 
     let (ours, theirs) = UnixStream::pair()?;
     socket::set_inheritable(theirs.as_raw_fd(), true);
     let mut command = child_command(&options.command, &session, theirs.as_raw_fd());
-    let mut child = sys::child::spawn(&mut command).unwrap_or_else(|error| {
-        identity::say(&format!(
-            "cannot run {}: {error}",
-            text::quoted(options.command[0].as_encoded_bytes())
-        ));
-        session.end_job(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }, b"")
-    });
+    let mut child = match sys::child::spawn(&mut command) {
+        Ok(child) => child,
+        Err(error) => {
+            let program = text::quoted(options.command[0].as_encoded_bytes());
+            identity::say(&format!("cannot run {program}: {error}"));
+            let is_absent = error.kind() == io::ErrorKind::NotFound;
+            session.end_job(if is_absent { NOT_FOUND } else { CANNOT_EXECUTE }, b"")
+        }
+    };
     drop(theirs);
 
     let stage = Arc::new(Mutex::new(Stage::Silent));
     let (served, all_served) = mpsc::channel::<()>();
     let mut host = Host { replies: ours.try_clone()?.into(), stage: stage.clone() };
     let (mut requests, serving) = (BufReader::new(Socket::from(ours.try_clone()?)), session.clone());
-    sys::signals::spawn("pmishim-serve", move || {
+    let server = move || {
         let _served = served;
         match serve::serve(&serving, &mut requests, &mut host) {
             Err(error)
@@ -81,7 +84,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
             }
             _ => {}
         }
-    })?;
+    };
+    sys::signals::spawn("pmishim-serve", Box::new(server))?;
 
     let status = sys::child::wait(&mut child)?;
     // Its last request may be an abort, whose code counts. The server may also be in a barrier for ever.

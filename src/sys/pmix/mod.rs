@@ -3,12 +3,14 @@
 pub mod types;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::sync::mpsc;
+use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, ptr};
 
 pub use self::types::Datum;
 use self::types::{App, Info, Pdata, Proc, Value};
 use super::loader::{self, Address, Library};
+use super::mailbox::Mailbox;
 use super::vendor::{Program, Strings};
 use super::{c_string, until_nul};
 
@@ -34,6 +36,7 @@ impl From<Failure> for crate::error::Error {
 
 type Result<T> = std::result::Result<T, Failure>;
 type Infos = *const c_void;
+type Callback = unsafe extern "C" fn(c_int, *mut c_void);
 type GetCallback = unsafe extern "C" fn(c_int, *mut Value, *mut c_void);
 
 /// Declares the table of PMIx functions, and a checked method to call each.
@@ -75,6 +78,7 @@ functions! {
     put = c"PMIx_Put"(scope: u8, key: *const c_char, value: *const Value);
     commit = c"PMIx_Commit"();
     fence = c"PMIx_Fence"(procs: *const Proc, proc_count: usize, infos: *const Info, count: usize);
+    fence_nb = c"PMIx_Fence_nb"(procs: *const Proc, proc_count: usize, infos: *const Info, count: usize, done: Callback, state: *mut c_void);
     get = c"PMIx_Get"(proc: *const Proc, key: *const c_char, infos: *const Info, count: usize, value: *mut *mut Value);
     get_nb = c"PMIx_Get_nb"(proc: *const Proc, key: *const c_char, infos: *const Info, count: usize, done: GetCallback, state: *mut c_void);
     publish = c"PMIx_Publish"(infos: *const Info, count: usize);
@@ -181,6 +185,23 @@ impl Client {
         }
     }
 
+    /// Waits up to `limit` for `ranks`, and collects nothing.
+    pub fn meet(&self, ranks: &[u32], limit: Duration) {
+        static MET: Mailbox<()> = Mailbox::new();
+        unsafe extern "C" fn done(_: c_int, _: *mut c_void) {
+            MET.send(());
+        }
+        let procs: Vec<Proc> = ranks.iter().map(|&rank| self.proc(rank)).collect();
+        // SAFETY: the array is as long as stated, and PMIx packs it before it returns.
+        if unsafe {
+            self.functions.fence_nb(procs.as_ptr(), procs.len(), ptr::null(), 0, done, ptr::null_mut())
+        }
+        .is_ok()
+        {
+            MET.receive(limit);
+        }
+    }
+
     /// Gets what `rank` is known to have committed. PMIx may never answer for a key that is absent.
     pub fn get(&self, rank: u32, key: &str) -> Result<Datum> {
         self.get_with(rank, key, &[])
@@ -213,18 +234,18 @@ impl Client {
     }
 
     /// Asks whether `rank` has committed `key`. The answer may take `seconds`, or never come.
-    pub fn probe(&self, rank: u32, key: &str, seconds: i32, answers: mpsc::Sender<(u32, bool)>) {
+    pub fn probe(&self, rank: u32, key: &str, seconds: i32, answers: Arc<Mailbox<(u32, bool)>>) {
         /// PMIx reads the arguments until it calls back.
         struct Request {
             proc: Proc,
             key: CString,
             limit: Info,
-            answers: mpsc::Sender<(u32, bool)>,
+            answers: Arc<Mailbox<(u32, bool)>>,
         }
         unsafe extern "C" fn done(status: c_int, _: *mut Value, request: *mut c_void) {
             // SAFETY: this is the request below, which is never freed.
             let request = unsafe { &*request.cast::<Request>() };
-            _ = request.answers.send((request.proc.rank, status == types::SUCCESS));
+            request.answers.send((request.proc.rank, status == types::SUCCESS));
         }
         let limit = Info::new(b"pmix.timeout", Value::int(seconds));
         // Leaked, because some versions use the key after the callback, or call back twice.
@@ -241,7 +262,7 @@ impl Client {
         }
         .is_err()
         {
-            _ = request.answers.send((rank, false));
+            request.answers.send((rank, false));
         }
     }
 

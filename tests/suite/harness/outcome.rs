@@ -52,7 +52,8 @@ impl Outcome {
 
     #[track_caller]
     pub fn is_quiet(&self) -> &Self {
-        self.check(self.stderr.is_empty(), "nothing on stderr")
+        // Open MPI 5 warns of a harmless race with its ssh child.
+        self.check(self.stderr.lines().all(|line| line.contains("Warning: setpgid")), "nothing on stderr")
     }
 
     #[track_caller]

@@ -41,6 +41,14 @@ impl Job {
             }
             groups[runs[run]].1.push(rank);
         }
+        for runs in runs_of_name.values() {
+            for pair in runs.windows(2) {
+                let Ok([(_, earlier), (_, later)]) = groups.get_disjoint_mut([pair[0], pair[1]]) else {
+                    continue;
+                };
+                move_latecomers(earlier, later);
+            }
+        }
         // Under Hydra, a rank that never finished its init knows no name. It joins the nearest job that lacks it.
         let mut members: Vec<HashSet<u32>> =
             groups.iter().map(|(_, ranks)| ranks.iter().map(|rank| rank.rank).collect()).collect();
@@ -95,6 +103,13 @@ impl Job {
         let chosen = self.ranks[0].traced.clone().unwrap_or_else(RankSet::all);
         chosen.without(self.ranks.iter().map(|rank| rank.rank), self.size)
     }
+}
+
+/// A rank that left no trace in one run would otherwise have its place filled from the next run.
+fn move_latecomers(earlier: &mut Vec<Rank>, later: &mut Vec<Rank>) {
+    let midway = earlier[0].start.midpoint(later[0].start);
+    let taken: HashSet<u32> = later.iter().map(|rank| rank.rank).collect();
+    later.extend(earlier.extract_if(1.., |rank| rank.start > midway && !taken.contains(&rank.rank)));
 }
 
 /// All ranks leave a barrier at nearly one moment. Without one, only the ranks' starts can be compared.

@@ -1,0 +1,3 @@
+//! Exports the C functions that the `pmishim` crate defines.
+
+use implementation as _;
