@@ -36,7 +36,11 @@ pub const CRAY_SWAP_HOSTS: Workaround = Workaround {
     change: "Cray's library reads a copy of the apinfo with its two hosts exchanged",
 };
 
-pub const ALL: [&Workaround; 8] = [
+/// MPICH 4.0's ch3 device asks in `init_local`, and gives up if that fails.
+pub const MPICH_EARLY_LIMIT: Workaround =
+    Workaround { name: "mpich-early-limit", change: "the value limit can be asked for before init" };
+
+pub const ALL: [&Workaround; 9] = [
     &PMIX_HASH_STORE,
     &PMIX_NATIVE_SECURITY,
     &PMIX_CLEAR_ENV,
@@ -45,6 +49,7 @@ pub const ALL: [&Workaround; 8] = [
     &CRAY_NO_PREINIT,
     &CRAY_KVS_ENTRIES,
     &CRAY_SWAP_HOSTS,
+    &MPICH_EARLY_LIMIT,
 ];
 
 /// What `PMISHIM_WORKAROUNDS` forces and forbids.

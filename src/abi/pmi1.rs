@@ -75,7 +75,7 @@ export!(
     }
 
     fn PMI_KVS_Get_value_length_max(call: &Call<'_>, length: Out<c_int>) -> Result<()> {
-        length.set(call, "length", current()?.value_max)
+        length.set(call, "length", session::value_max()?)
     }
 
     #[shows(length)]

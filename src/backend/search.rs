@@ -1,5 +1,7 @@
 //! Lists the files that may be a back end's library, best first.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use crate::config::{self, BackendKind};
@@ -62,11 +64,13 @@ impl Search {
         files.filter(|file| file.exists())
     }
 
+    /// Reads no further than it must, since the kernel takes a millisecond to list a launcher's mappings.
     fn mapped_by(&self, pid: u32) -> Option<PathBuf> {
-        let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
-        let maps = String::from_utf8_lossy(&maps);
-        let mut files = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
-        files.find(|file| self.matches(file) && file.exists()).map(Path::to_owned)
+        let maps = BufReader::new(File::open(format!("/proc/{pid}/maps")).ok()?);
+        maps.lines().map_while(Result::ok).find_map(|line| {
+            let file = Path::new(&line[line.find('/')?..]);
+            (self.matches(file) && file.exists()).then(|| file.to_owned())
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 
 use super::Session;
 use crate::backend::Backend;
@@ -11,19 +11,28 @@ use crate::backend::select::{self, Failure};
 use crate::call::Call;
 use crate::error::{Error, Result, Status};
 use crate::watchdog::{self, Scope, Wait};
-use crate::{identity, pause, sys, text, trace};
+use crate::{config, identity, pause, sys, text, trace, workaround};
 
 static CURRENT: RwLock<Option<Arc<Session>>> = RwLock::new(None);
 /// Held during init and finalize. A failed init stays failed, since a second `PMIx_Init` then crashes.
 static TRANSITION: Mutex<Result<()>> = Mutex::new(Ok(()));
 
+/// A guard, since counting a reference too would make a get half as slow again.
 #[inline]
-pub fn current() -> Result<Arc<Session>> {
-    CURRENT.read().clone().ok_or_else(not_initialized)
+pub fn current() -> Result<MappedRwLockReadGuard<'static, Arc<Session>>> {
+    RwLockReadGuard::try_map(CURRENT.read_recursive(), Option::as_ref).map_err(|_| not_initialized())
 }
 
 pub(super) fn not_initialized() -> Error {
     Error::quiet(Status::Init, "PMI is not initialized")
+}
+
+pub fn value_max() -> Result<usize> {
+    current().map(|session| session.value_max).or_else(|not_initialized| {
+        let in_mpi = sys::loader::global_symbol(c"MPI_Init").map(|_| "an MPI library is loaded");
+        workaround::apply(&[workaround::MPICH_EARLY_LIMIT.plan(in_mpi, &[]).ok_or(not_initialized)?]);
+        Ok(config::get().value_max)
+    })
 }
 
 /// Joins the job. A second call gives the same session.
@@ -31,7 +40,7 @@ pub fn init(call: &Call<'_>) -> Result<Arc<Session>> {
     let mut transition = TRANSITION.lock();
     transition.clone()?;
     if let Ok(session) = current() {
-        return Ok(session);
+        return Ok(session.clone());
     }
     sys::fork::set_connected(true);
     call.enter(None);

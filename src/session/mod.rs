@@ -14,7 +14,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 
 use self::attributes::Node;
 use self::kvs::Kvs;
-pub use self::lifecycle::{abort, current, finalize, init, traced_abort};
+pub use self::lifecycle::{abort, current, finalize, init, traced_abort, value_max};
 pub use self::spaces::Space;
 use self::spaces::Spaces;
 use crate::backend::select::Chosen;

@@ -65,6 +65,8 @@ pub fn global_symbol(name: &CStr) -> Option<Address> {
 pub struct Library {
     handle: unix::Library,
     requested: PathBuf,
+    /// Where a copy of us lies, if the library is one or depends on one.
+    ours: Option<Range<usize>>,
 }
 
 impl Library {
@@ -76,7 +78,8 @@ impl Library {
     fn open_with(path: &Path, flags: c_int) -> Result<Self, String> {
         // SAFETY: runs the library's constructors, as linking to it would. The user or the system chose it.
         let handle = unsafe { unix::Library::open(Some(path), flags) }.map_err(|error| error.to_string())?;
-        Ok(Self { handle, requested: path.to_owned() })
+        let ours = look_up(&handle, OUR_MARKER).and_then(|marker| object_at(marker.as_ptr() as usize));
+        Ok(Self { handle, requested: path.to_owned(), ours: ours.map(|object| object.addresses) })
     }
 
     /// Keeps it loaded for good, with its symbols global: PMIx's and Slurm's plug-ins need that.
@@ -94,9 +97,9 @@ impl Library {
 
     /// A definition in this library or in one that it depends on, unless that is a copy of us.
     pub fn symbol(&self, name: &CStr) -> Option<Address> {
-        let address = look_up(&self.handle, name)?;
-        let ours = look_up(&self.handle, OUR_MARKER).and_then(|marker| object_at(marker.as_ptr() as usize));
-        ours.is_none_or(|ours| !ours.addresses.contains(&(address.as_ptr() as usize))).then_some(address)
+        let is_ours =
+            |address: &Address| self.ours.as_ref().is_some_and(|ours| ours.contains(&address.addr().get()));
+        look_up(&self.handle, name).filter(|address| !is_ours(address))
     }
 
     pub fn has(&self, name: &CStr) -> bool {
@@ -104,7 +107,7 @@ impl Library {
     }
 
     pub fn is_pmishim(&self) -> bool {
-        look_up(&self.handle, OUR_MARKER).is_some() && !self.has(c"PMI_Init") && !self.has(c"PMI2_Init")
+        self.ours.is_some() && !self.has(c"PMI_Init") && !self.has(c"PMI2_Init")
     }
 
     /// The file that defines `name`.

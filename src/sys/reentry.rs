@@ -99,6 +99,8 @@ fn identify(name: &str) -> Caller {
 /// The first address on this thread's stack that is not our own code.
 fn return_address() -> usize {
     // glibc's backtrace() loads a library on first use, which would wait for a dlopen in progress.
+    // The unwinder is linked in, since loading libgcc_s would slow every process that preloads us.
+    #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
     unsafe extern "C" {
         fn _Unwind_Backtrace(
             visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,

@@ -160,6 +160,7 @@ int main(int argc, char **argv)
 {
 #define IS(name) (strcmp(argv[1], name) == 0)
     load();
+    if (argc > 1 && IS("early-limit")) return lib.PMI_KVS_Get_value_length_max(&size) || size != 1024;
     int spawned = join();
     CHECK(argc > 1 && spawned == IS("child"));
     if (IS("names")) names();

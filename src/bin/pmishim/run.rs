@@ -54,7 +54,9 @@ pub fn run(options: Options) -> Result<ExitCode> {
     // The back end's threads inherit this thread's mask, and so leave the signals to the main thread.
     let init = || _ = call::run("PMI_Init", &[], session::init);
     _ = sys::signals::spawn("pmishim-init", Box::new(init))?.join();
-    let Ok(session) = session::current() else { return Ok(CANNOT_JOIN.into()) };
+    let Ok(session) = session::current().map(|session| session.clone()) else {
+        return Ok(CANNOT_JOIN.into());
+    };
 
     let (ours, theirs) = UnixStream::pair()?;
     socket::set_inheritable(theirs.as_raw_fd(), true);
