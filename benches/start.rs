@@ -100,7 +100,8 @@ impl Bench {
             };
             let (median, ratio) = (median(times), median(times) / median(&samples[0]));
             println!(
-                "  {name:<24} median {median:9.2} ms  ({least:.2} to {most:.2}, {} of {rounds} ran)  ratio {ratio:.2}",
+                "  {name:<24} median {median:9.2} ms  ({least:.2} to {most:.2}, {} of {rounds} ran)  ratio \
+                 {ratio:.2}",
                 times.len()
             );
         }

@@ -8,7 +8,8 @@ pub fn if_asked() {
     }
     let (host, pid) = (identity::host(), std::process::id());
     let message = format!(
-        "paused on host {host}, pid {pid} (PMISHIM_PAUSE). There, attach with `gdb -p {pid}`, or go on with `kill -CONT {pid}`"
+        "paused on host {host}, pid {pid} (PMISHIM_PAUSE). There, attach with `gdb -p {pid}`, or go on \
+         with `kill -CONT {pid}`"
     );
     sys::debugger::wait(|| identity::say(&message));
     identity::say("resuming");

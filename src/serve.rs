@@ -152,7 +152,8 @@ fn answer(
 fn greet(request: &Message) -> Result<Fields> {
     if request.field("pmi_version").is_some_and(|version| version != b"1") {
         log::error!(
-            "the program asks for version 2 of the wire protocol, and only version 1 is served. For MPICH set MPIR_CVAR_PMI_VERSION=1"
+            "the program asks for version 2 of the wire protocol, and only version 1 is served. For MPICH \
+             set MPIR_CVAR_PMI_VERSION=1"
         );
         return Err(Error::quiet(Status::Fail, "only version 1 is served"));
     }

@@ -235,7 +235,7 @@ export!(
         job_length: c_int,
         errors: Ignored,
     ) -> Result<()> {
-        current()?;
+        drop(current()?);
         Err(Error::unsupported(
             "PMI2_Job_Spawn",
             "its info arguments have two layouts that cannot be told apart. Use PMI_Spawn_multiple",
@@ -273,7 +273,7 @@ pub extern "C" fn PMI2_Abort(whole_job: c_int, message: Text<'_>) -> c_int {
 }
 
 fn cannot_connect() -> Result<()> {
-    current()?;
+    drop(current()?);
     Err(Error::unsupported("connecting jobs", "a job reads only its own keys"))
 }
 

@@ -161,8 +161,8 @@ fn find_library(
     search: &Search,
     joining: &Joining<'_>,
 ) -> Result<(Opened, String), String> {
-    const ADVICE: &str = "Either the file system is slow, or the library's constructor is waiting for other ranks. \
-        Check that every node is up; `pmishim doctor` tries the library alone";
+    const ADVICE: &str = "Either the file system is slow, or the library's constructor is waiting for \
+        other ranks. Check that every node is up; `pmishim doctor` tries the library alone";
     let mut refusals: Vec<String> = Vec::new();
     for candidate in search.candidates(joining.kind) {
         joining.now(&format!("loading {}", candidate.path.display()), Scope::Node, ADVICE);

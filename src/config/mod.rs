@@ -147,9 +147,9 @@ impl Config {
     }
 }
 
-const UNKNOWN_NAME: &str = "there is no such setting. After PMISHIM_ comes TRACE, TRACE_DIR, TRACE_RANKS, LOG, \
-    BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX, PMIX_LIBRARY, CRAY_LIBRARY, LIBPMI_LIBRARY or \
-    LIBPMI2_LIBRARY";
+const UNKNOWN_NAME: &str = "there is no such setting. After PMISHIM_ comes TRACE, TRACE_DIR, TRACE_RANKS, \
+    LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX, PMIX_LIBRARY, CRAY_LIBRARY, \
+    LIBPMI_LIBRARY or LIBPMI2_LIBRARY";
 
 #[cfg(test)]
 mod tests {

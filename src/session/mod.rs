@@ -31,8 +31,8 @@ pub const KEY_MAX: usize = 256;
 /// `PMI_Lookup_name` has no length, and this is what its callers provide.
 pub const PORT_MAX: usize = 1024;
 
-const LAUNCHER_IS_SILENT: &str = "The launcher's daemon on this node does not answer, or it waits for another node's. \
-    Check that they are running and not overloaded";
+const LAUNCHER_IS_SILENT: &str = "The launcher's daemon on this node does not answer, or it waits for \
+    another node's. Check that they are running and not overloaded";
 
 pub struct Session {
     pub chosen: Chosen,
@@ -107,7 +107,8 @@ impl Session {
     }
 
     fn close(&self, call: &Call<'_>) -> Result<()> {
-        let advice = "Another thread may still be in a PMI call, or the launcher is waiting for other ranks to finalize";
+        let advice = "Another thread may still be in a PMI call, or the launcher is waiting for other \
+            ranks to finalize";
         let watch = self.watch(call, String::new(), Scope::Job, advice);
         self.closing.store(true, Ordering::Relaxed);
         let _alone = self.in_use.write();
@@ -171,8 +172,8 @@ impl Session {
     }
 
     pub fn barrier(&self, call: &Call<'_>) -> Result<()> {
-        const ADVICE: &str = "Some ranks have not reached it: they are slow to start, have exited, or their node is down. \
-            PMISHIM_TRACE_DIR and `pmishim report` name them";
+        const ADVICE: &str = "Some ranks have not reached it: they are slow to start, have exited, or \
+            their node is down. PMISHIM_TRACE_DIR and `pmishim report` name them";
         let _held = self.hold()?;
         self.kvs.barrier(self.backend(), |number| {
             self.watch(call, format!("#{number}"), Scope::Barrier(number), ADVICE)
@@ -245,7 +246,8 @@ impl Session {
                 .filter(|mapping| mapping.len() < self.value_max);
             if mapping.is_none() {
                 log::info!(
-                    "PMI_process_mapping is reported absent: it is longer than a value may be, or the launcher gives none"
+                    "PMI_process_mapping is reported absent: it is longer than a value may be, or the \
+                     launcher gives none"
                 );
             }
             Ok(Placement {

@@ -76,7 +76,7 @@ impl Eq for Entry {}
 
 #[derive(Default)]
 pub struct Store {
-    entries: HashSet<Entry>,
+    entries: HashSet<Entry, foldhash::fast::RandomState>,
     size: u64,
 }
 

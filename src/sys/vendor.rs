@@ -34,13 +34,16 @@ pub struct Vendor(&'static Library);
 
 /// Calls the vendor's function `$name`, and makes an error of any status but success.
 macro_rules! call {
-    ($vendor:expr, $name:expr $(, $argument:expr => $type:ty)*) => {{
+    (@type $argument:expr) => { _ };
+    ($vendor:expr, $name:expr $(, $argument:expr)* $(,)?) => {{
         let name: &CStr = $name;
         $vendor.function(name).and_then(|address| {
-            // SAFETY: the types are those of the function's declaration in pmi.h, pmi2.h or pmi_cray.h,
-            // and each caller passes buffers that are as long as it states and that outlive the call.
+            // SAFETY: each caller passes ints and pointers as pmi.h, pmi2.h or pmi_cray.h declare them,
+            // with buffers that are as long as it states and that outlive the call.
             let status = reentry::enter(|| unsafe {
-                std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> c_int>(address)($($argument),*)
+                let function: unsafe extern "C" fn($(call!(@type $argument)),*) -> c_int =
+                    std::mem::transmute(address);
+                function($($argument),*)
             });
             match status {
                 0 => Ok(()),
@@ -49,6 +52,8 @@ macro_rules! call {
         })
     }};
 }
+
+const NO_INFO: *const c_void = ptr::null();
 
 type In = *const c_char;
 type Out = *mut c_char;
@@ -85,28 +90,28 @@ impl Vendor {
 
     /// For functions with one `int *`.
     pub fn number(self, name: &CStr) -> Result<i32> {
-        let mut number = 0;
-        call!(self, name, &raw mut number => *mut c_int).map(|()| number)
+        let mut number: c_int = 0;
+        call!(self, name, &raw mut number).map(|()| number)
     }
 
     /// For functions with a buffer and its length.
     pub fn name(self, name: &CStr) -> Result<Vec<u8>> {
-        text(TEXT_ROOM, |buffer, length| call!(self, name, buffer => Out, length => c_int))
+        text(TEXT_ROOM, |buffer, length| call!(self, name, buffer, length))
     }
 
     pub fn abort(self, name: &CStr, code: i32, message: &[u8]) {
         let message = c_string(message);
-        _ = call!(self, name, code => c_int, message.as_ptr() => In);
+        _ = call!(self, name, code, message.as_ptr());
     }
 
     /// For functions of one, two or three strings.
     pub fn strings(self, name: &CStr, strings: &[&[u8]]) -> Result<()> {
         let strings: Vec<CString> = strings.iter().map(|bytes| c_string(bytes)).collect();
         match &strings[..] {
-            [first] => call!(self, name, first.as_ptr() => In),
-            [first, second] => call!(self, name, first.as_ptr() => In, second.as_ptr() => In),
+            [first] => call!(self, name, first.as_ptr()),
+            [first, second] => call!(self, name, first.as_ptr(), second.as_ptr()),
             [first, second, third] => {
-                call!(self, name, first.as_ptr() => In, second.as_ptr() => In, third.as_ptr() => In)
+                call!(self, name, first.as_ptr(), second.as_ptr(), third.as_ptr())
             }
             _ => unreachable!("no PMI function takes {} strings", strings.len()),
         }
@@ -114,18 +119,24 @@ impl Vendor {
 
     pub fn pmi1_get(self, kvsname: &[u8], key: &[u8], value_max: usize) -> Result<Vec<u8>> {
         let (kvsname, key) = (c_string(kvsname), c_string(key));
-        text(
-            value_max,
-            |buffer, length| call!(self, c"PMI_KVS_Get", kvsname.as_ptr() => In, key.as_ptr() => In, buffer => Out, length => c_int),
-        )
+        text(value_max, |buffer, length| {
+            call!(self, c"PMI_KVS_Get", kvsname.as_ptr(), key.as_ptr(), buffer, length)
+        })
     }
 
     pub fn pmi1_keys(self, kvsname: &[u8], key_max: usize, value_max: usize) -> Result<Vec<Vec<u8>>> {
         let (kvsname, mut value, mut keys) = (c_string(kvsname), vec![0u8; value_max + 1], Vec::new());
         loop {
             let key = text(key_max, |buffer, length| {
-                call!(self, if keys.is_empty() { c"PMI_KVS_Iter_first" } else { c"PMI_KVS_Iter_next" }, kvsname.as_ptr() => In,
-                    buffer => Out, length => c_int, value.as_mut_ptr().cast() => Out, value_max as c_int => c_int)
+                call!(
+                    self,
+                    if keys.is_empty() { c"PMI_KVS_Iter_first" } else { c"PMI_KVS_Iter_next" },
+                    kvsname.as_ptr(),
+                    buffer,
+                    length,
+                    value.as_mut_ptr(),
+                    value_max as c_int
+                )
             })?;
             if key.is_empty() {
                 return Ok(keys);
@@ -138,12 +149,12 @@ impl Vendor {
         const MOST_RANKS: i32 = 1 << 20;
         let count = self.number(c"PMI_Get_clique_size")?.clamp(0, MOST_RANKS);
         let mut ranks = vec![0; count as usize];
-        call!(self, c"PMI_Get_clique_ranks", ranks.as_mut_ptr() => *mut c_int, count => c_int).map(|()| ranks)
+        call!(self, c"PMI_Get_clique_ranks", ranks.as_mut_ptr(), count).map(|()| ranks)
     }
 
     pub fn pmi1_lookup(self, service: &[u8]) -> Result<Vec<u8>> {
         let service = c_string(service);
-        text(TEXT_ROOM, |buffer, _| call!(self, c"PMI_Lookup_name", service.as_ptr() => In, buffer => Out))
+        text(TEXT_ROOM, |buffer, _| call!(self, c"PMI_Lookup_name", service.as_ptr(), buffer))
     }
 
     pub fn pmi1_spawn(self, programs: &[Program], preput: &Pairs) -> Result<()> {
@@ -157,60 +168,74 @@ impl Vendor {
         let info_sizes: Vec<c_int> = infos.iter().map(|info| info.len() as c_int).collect();
         let counts: Vec<c_int> = programs.iter().map(|program| program.processes as c_int).collect();
         // Some libraries write a status per process, others one per program.
-        let mut errors = vec![0; programs.iter().map(|program| program.processes as usize).sum()];
-        call!(self, c"PMI_Spawn_multiple",
-            programs.len() as c_int => c_int, commands.as_ptr() => *const In, argv_pointers.as_ptr() => *const *const In,
-            counts.as_ptr() => *const c_int, info_sizes.as_ptr() => *const c_int, info_pointers.as_ptr() => *const *const KeyVal,
-            preput.len() as c_int => c_int, preput.as_ptr() => *const KeyVal, errors.as_mut_ptr() => *mut c_int)
+        let mut errors = vec![0i32; programs.iter().map(|program| program.processes as usize).sum()];
+        call!(
+            self,
+            c"PMI_Spawn_multiple",
+            programs.len() as c_int,
+            commands.as_ptr(),
+            argv_pointers.as_ptr(),
+            counts.as_ptr(),
+            info_sizes.as_ptr(),
+            info_pointers.as_ptr(),
+            preput.len() as c_int,
+            preput.as_ptr(),
+            errors.as_mut_ptr()
+        )
     }
 
     /// Returns spawned, size, rank and appnum.
     pub fn pmi2_init(self) -> Result<[i32; 4]> {
-        let (mut spawned, mut size, mut rank, mut appnum) = (0, -1, -1, 0);
-        call!(self, c"PMI2_Init",
-            &raw mut spawned => *mut c_int, &raw mut size => *mut c_int, &raw mut rank => *mut c_int, &raw mut appnum => *mut c_int)?;
+        let (mut spawned, mut size, mut rank, mut appnum) = (0i32, -1i32, -1i32, 0i32);
+        call!(self, c"PMI2_Init", &raw mut spawned, &raw mut size, &raw mut rank, &raw mut appnum)?;
         Ok([spawned, size, rank, appnum])
     }
 
     pub fn pmi2_get(self, job: &[u8], source: i32, key: &[u8]) -> Result<Vec<u8>> {
-        let (job, key, mut found_length) = (c_string(job), c_string(key), 0);
+        let (job, key, mut found_length) = (c_string(job), c_string(key), 0i32);
         text(TEXT_ROOM, |buffer, length| {
-            call!(self, c"PMI2_KVS_Get", job.as_ptr() => In, source => c_int, key.as_ptr() => In,
-                buffer => Out, length => c_int, &raw mut found_length => *mut c_int)
+            call!(
+                self,
+                c"PMI2_KVS_Get",
+                job.as_ptr(),
+                source,
+                key.as_ptr(),
+                buffer,
+                length,
+                &raw mut found_length
+            )
         })
     }
 
     pub fn pmi2_job_attribute(self, name: &[u8]) -> Option<Vec<u8>> {
-        let (name, mut found) = (c_string(name), 0);
-        let value = text(
-            TEXT_ROOM,
-            |buffer, length| call!(self, c"PMI2_Info_GetJobAttr", name.as_ptr() => In, buffer => Out, length => c_int, &raw mut found => *mut c_int),
-        );
+        let (name, mut found) = (c_string(name), 0i32);
+        let value = text(TEXT_ROOM, |buffer, length| {
+            call!(self, c"PMI2_Info_GetJobAttr", name.as_ptr(), buffer, length, &raw mut found)
+        });
         value.ok().filter(|_| found != 0)
     }
 
     pub fn pmi2_publish(self, service: &[u8], port: &[u8]) -> Result<()> {
         let (service, port) = (c_string(service), c_string(port));
-        call!(self, c"PMI2_Nameserv_publish", service.as_ptr() => In, ptr::null() => *const c_void, port.as_ptr() => In)
+        call!(self, c"PMI2_Nameserv_publish", service.as_ptr(), NO_INFO, port.as_ptr())
     }
 
     pub fn pmi2_unpublish(self, service: &[u8]) -> Result<()> {
         let service = c_string(service);
-        call!(self, c"PMI2_Nameserv_unpublish", service.as_ptr() => In, ptr::null() => *const c_void)
+        call!(self, c"PMI2_Nameserv_unpublish", service.as_ptr(), NO_INFO)
     }
 
     pub fn pmi2_lookup(self, service: &[u8]) -> Result<Vec<u8>> {
         let service = c_string(service);
-        text(
-            TEXT_ROOM,
-            |buffer, length| call!(self, c"PMI2_Nameserv_lookup", service.as_ptr() => In, ptr::null() => *const c_void, buffer => Out, length => c_int),
-        )
+        text(TEXT_ROOM, |buffer, length| {
+            call!(self, c"PMI2_Nameserv_lookup", service.as_ptr(), NO_INFO, buffer, length)
+        })
     }
 
     /// Gathers `mine` from each of the job's `size` ranks, in an order of Cray's choosing.
     pub fn cray_allgather<const N: usize>(self, mut mine: [u8; N], size: u32) -> Result<Vec<[u8; N]>> {
         let mut all = vec![[0; N]; size as usize];
-        call!(self, c"PMI_Allgather", mine.as_mut_ptr() => *mut u8, all.as_mut_ptr().cast() => *mut u8, N as c_int => c_int)?;
+        call!(self, c"PMI_Allgather", mine.as_mut_ptr(), all.as_mut_ptr(), N as c_int)?;
         Ok(all)
     }
 
@@ -220,8 +245,14 @@ impl Vendor {
         let mut all = Vec::new();
         all.try_reserve_exact(total)?;
         all.resize(total, 0u8);
-        call!(self, c"PMI_Allgatherv",
-            mine.as_ptr() => *const u8, mine.len() as c_int => c_int, all.as_mut_ptr() => *mut u8, lengths.as_ptr() => *const c_int)?;
+        call!(
+            self,
+            c"PMI_Allgatherv",
+            mine.as_ptr(),
+            mine.len() as c_int,
+            all.as_mut_ptr(),
+            lengths.as_ptr()
+        )?;
         Ok(all)
     }
 }

@@ -105,7 +105,8 @@ fn check_header(line: &[u8]) -> Result<(), String> {
     match header["version"].as_u64().filter(|_| header["format"] == FORMAT_NAME) {
         Some(version) if version <= FORMAT_VERSION.into() => Ok(()),
         Some(version) => Err(format!(
-            "its format is version {version}, and this pmishim reads up to {FORMAT_VERSION}; use a newer one"
+            "its format is version {version}, and this pmishim reads up to {FORMAT_VERSION}; use a newer \
+             one"
         )),
         None if line.is_empty() => Err("it is empty".to_owned()),
         None => Err("it does not begin like a pmishim trace".to_owned()),

@@ -135,7 +135,8 @@ impl Stall {
         };
         Some(if missing.is_empty() {
             format!(
-                "no rank is missing{unasked}. The launcher's exchange is slow or stuck: check its daemons and the network"
+                "no rank is missing{unasked}. The launcher's exchange is slow or stuck: check its daemons \
+                 and the network"
             )
         } else {
             format!(

@@ -8,13 +8,15 @@ use pmishim::sys::pmix::types::{self, App, ByteObject, Info, Pdata, Proc, Value}
 
 use crate::harness::{Job, LIBRARY, ROOT, compile, dependency, on_path, output_of, pkg_config};
 
-const PMI1: &str = "Abort Args_to_keyval Barrier Barrier_group Finalize Free_keyvals Get_appnum Get_clique_ranks Get_clique_size \
-    Get_id Get_id_length_max Get_kvs_domain_id Get_options Get_rank Get_size Get_universe_size Init Initialized KVS_Commit \
-    KVS_Create KVS_Destroy KVS_Get KVS_Get_key_length_max KVS_Get_my_name KVS_Get_name_length_max KVS_Get_value_length_max \
-    KVS_Iter_first KVS_Iter_next KVS_Put Lookup_name Parse_option Publish_name Spawn_multiple Unpublish_name";
-const PMI2: &str = "Abort Finalize Info_GetJobAttr Info_GetJobAttrIntArray Info_GetNodeAttr Info_GetNodeAttrIntArray \
-    Info_GetSize Info_PutNodeAttr Init Initialized Job_Connect Job_Disconnect Job_GetId Job_GetRank Job_Spawn KVS_Fence \
-    KVS_Get KVS_Put Nameserv_lookup Nameserv_publish Nameserv_unpublish Set_threaded";
+const PMI1: &str = "Abort Args_to_keyval Barrier Barrier_group Finalize Free_keyvals Get_appnum \
+    Get_clique_ranks Get_clique_size Get_id Get_id_length_max Get_kvs_domain_id Get_options Get_rank \
+    Get_size Get_universe_size Init Initialized KVS_Commit KVS_Create KVS_Destroy KVS_Get \
+    KVS_Get_key_length_max KVS_Get_my_name KVS_Get_name_length_max KVS_Get_value_length_max KVS_Iter_first \
+    KVS_Iter_next KVS_Put Lookup_name Parse_option Publish_name Spawn_multiple Unpublish_name";
+const PMI2: &str = "Abort Finalize Info_GetJobAttr Info_GetJobAttrIntArray Info_GetNodeAttr \
+    Info_GetNodeAttrIntArray Info_GetSize Info_PutNodeAttr Init Initialized Job_Connect Job_Disconnect \
+    Job_GetId Job_GetRank Job_Spawn KVS_Fence KVS_Get KVS_Put Nameserv_lookup Nameserv_publish \
+    Nameserv_unpublish Set_threaded";
 
 pub fn functions() -> BTreeSet<String> {
     let named = |prefix: &'static str, names: &'static str| {

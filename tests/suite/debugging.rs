@@ -34,7 +34,8 @@ tests!(
     }
 
     fn time_spent_stopped_inside_a_call_does_not_count() {
-        let stop_rank_0 = "if [ $PMI_RANK = 0 ]; then (sleep 1.5; kill -STOP $$; sleep 4.5; kill -CONT $$) & export PMISHIM_TIMEOUT=4; fi; exec \"$@\"";
+        let stop_rank_0 = "if [ $PMI_RANK = 0 ]; then (sleep 1.5; kill -STOP $$; sleep 4.5; kill -CONT $$) \
+            & export PMISHIM_TIMEOUT=4; fi; exec \"$@\"";
         let job = Launcher::Hydra.with(Placement::Blocks(&[2]));
         job.run(&["sh", "-c", stop_rank_0, "sh", &client("faults"), "late", "1", "1"])?.all_ok().is_quiet();
     }

@@ -24,13 +24,14 @@ fn boots(job: &Job, command: &[&str], evidence: &str) -> Result<(), Missing> {
         .env("PMISHIM_TRACE", "1")
         .env("PMISHIM_TRACE_RANKS", "0")
         .run(&[command, &show].concat())?;
-    let mapping = if release()? <= 46 { "(vector,(0,2,2))" } else { "[[0,2,2,1]]" };
+    // Early releases have no mapping, and then came the form of PMI_process_mapping.
+    let is_right = |mapping| outcome.stdout.contains(&format!("mapping={mapping}"));
     outcome
         .exits(0)
         .says(evidence)
         .prints("size=4 ")
         .check(outcome.stdout.lines().count() == 1, "one instance");
-    outcome.check(release()? < 31 || outcome.stdout.contains(&format!("mapping={mapping}")), "the mapping");
+    outcome.check(release()? < 25 || is_right("[[0,2,2,1]]") || is_right("(vector,(0,2,2))"), "the mapping");
     println!("Flux 0.{}: {}", release()?, outcome.stdout.trim());
     Ok(())
 }

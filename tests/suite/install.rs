@@ -10,8 +10,8 @@ tests!(
         let (_guard, folder) = scratch();
         let prefix = format!("{folder}/with space");
         Job::alone().run(&[PMISHIM, "install", "--prefix", &prefix])?.exits(0);
-        let source = "#include <slurm/pmi.h>\n#include <pmi2.h>\n#include <stdio.h>\n\
-            int main(void) { int n; PMI2_Init(0, &n, 0, 0); printf(\"size %d\\n\", n); return PMI_Finalize(); }";
+        let source = "#include <slurm/pmi.h>\n#include <pmi2.h>\n#include <stdio.h>\nint main(void) \
+            { int n; PMI2_Init(0, &n, 0, 0); printf(\"size %d\\n\", n); return PMI_Finalize(); }";
         std::fs::write(format!("{folder}/a.c"), source).unwrap();
         let build = format!("cd {folder} && eval cc a.c $(pkg-config --cflags --libs pmishim)");
         Job::alone()

@@ -61,7 +61,10 @@ tests!(
         let (page, perfetto) = (format!("{folder}/page.html"), format!("{folder}/perfetto.json"));
         let outcome = report(&[&folder, "--html", &page, "--perfetto", &perfetto])?;
         outcome.exits(0).prints("key \"</script>typo\" was asked for by ranks 1-2 and never put");
-        outcome.prints("key \"second.0\" was asked for by ranks 1-2, but put too late: rank 0's put shows only after barrier #2");
+        outcome.prints(
+            "key \"second.0\" was asked for by ranks 1-2, but put too late: rank 0's put shows \
+            only after barrier #2",
+        );
         let page = std::fs::read_to_string(page).unwrap();
         assert!(page.contains("\\u003c/script>typo") && !page.contains("src=") && !page.contains("http"));
         let events: Value = serde_json::from_slice(&std::fs::read(perfetto).unwrap()).unwrap();

@@ -23,8 +23,9 @@ tests!(
 
     fn slurms_own_libpmi_is_replaced_for_a_program_that_links_it() {
         let (_guard, folder) = scratch();
-        let source = "#include <stdio.h>\nint PMI_Init(int*), PMI_Get_size(int*), PMI_Finalize(void);\n\
-            int main(void) { int n; PMI_Init(&n); PMI_Get_size(&n); printf(\"size %d\\n\", n); return PMI_Finalize(); }";
+        let source = "#include <stdio.h>\nint PMI_Init(int*), PMI_Get_size(int*), PMI_Finalize(void);\nint \
+            main(void) \
+            { int n; PMI_Init(&n); PMI_Get_size(&n); printf(\"size %d\\n\", n); return PMI_Finalize(); }";
         std::fs::write(format!("{folder}/a.c"), source).unwrap();
         output_of(Command::new("cc").current_dir(&folder).args(["a.c", &system_library("libpmi.so.0")?]));
         OpenMpi4

@@ -72,7 +72,8 @@ fn sections(header: &[u8], length: usize) -> Result<[Section; 2], String> {
         if count < 1 || record_size < smallest || offset < HEADER_NEEDED || end.is_none_or(|end| end > length)
         {
             return Err(format!(
-                "its {count} {what} of {record_size} bytes at offset {offset} do not fit a file of {length} bytes"
+                "its {count} {what} of {record_size} bytes at offset {offset} do not fit a file of \
+                 {length} bytes"
             ));
         }
         Ok(Section { record_size, offset, count: count as usize })

@@ -53,7 +53,8 @@ pub fn inspect() -> Option<Inspection> {
         ),
     };
     if let Some(inherited) = inherited(apinfo.as_ref()) {
-        let way_out = "Unset PALS_* before starting a nested job, or have its launcher write its own (srun --mpi=cray_shasta, flux run -o pmi=cray-pals)";
+        let way_out = "Unset PALS_* before starting a nested job, or have its launcher write its own (srun \
+            --mpi=cray_shasta, flux run -o pmi=cray-pals)";
         findings = vec![Finding::Inherited(format!(
             "PALS_APINFO={path} was inherited from another job: {inherited}. {way_out}"
         ))];
@@ -112,8 +113,9 @@ fn placement(apinfo: &Apinfo) -> Option<Finding> {
     if listed_node != node {
         // flux-coral2#125: tasks placed cyclically, and a table written in blocks.
         return Some(Finding::Fatal(format!(
-            "rank {rank} is on the wrong node: it runs on {here} (node {node}), but the apinfo puts it on {} (node {listed_node}), \
-             and Cray PMI would wait for it there. Place the ranks in blocks. {WAY_OUT} to keep this placement",
+            "rank {rank} is on the wrong node: it runs on {here} (node {node}), but the apinfo puts it on \
+             {} (node {listed_node}), and Cray PMI would wait for it there. Place the ranks in blocks. \
+             {WAY_OUT} to keep this placement",
             apinfo.hosts[listed_node as usize]
         )));
     }
@@ -128,12 +130,15 @@ fn placement(apinfo: &Apinfo) -> Option<Finding> {
     }
     Some(match apinfo.hosts.iter().position(|host| short_name(host) == short_name(here)) {
         Some(other) => Finding::SwappedHosts(format!(
-            "the hosts in the apinfo are swapped: it says that node {node} is {listed_host}, but node {node}'s ranks run on {here}, \
-             which it lists as node {other}. Cray PMI would hang (flux-coral2#222). {WAY_OUT}, give the node count (flux run -N), {}or upgrade to flux-core 0.71",
+            "the hosts in the apinfo are swapped: it says that node {node} is {listed_host}, but node \
+             {node}'s ranks run on {here}, which it lists as node {other}. Cray PMI would hang \
+             (flux-coral2#222). {WAY_OUT}, give the node count (flux run -N), {}or upgrade to flux-core \
+             0.71",
             if apinfo.can_swap_hosts() { "set PMISHIM_WORKAROUNDS=cray-swap-hosts, " } else { "" }
         )),
         None => Finding::Doubtful(format!(
-            "this host, {here}, is not in the apinfo, which calls node {node} {}. That is harmless if it is another name for it",
+            "this host, {here}, is not in the apinfo, which calls node {node} {}. That is harmless if it \
+             is another name for it",
             quoted(listed_host)
         )),
     })

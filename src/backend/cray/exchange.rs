@@ -67,7 +67,8 @@ impl Puts {
         // Past its capacity Cray's library kills one rank, and the rest hang. Every rank may put as much.
         if self.used + u64::from(job.size) * count as u64 > self.capacity {
             return Err(Error::no_memory(format!(
-                "Cray's store is too full for {count} entries from each rank: the job has used {} of {}. Raise PMI_MAX_KVS_ENTRIES",
+                "Cray's store is too full for {count} entries from each rank: the job has used {} of {}. \
+                 Raise PMI_MAX_KVS_ENTRIES",
                 self.used, self.capacity
             )));
         }

@@ -100,8 +100,9 @@ impl Provider for Cray {
     }
 
     fn connect(&self, mut joining: Joining<'_>) -> Result<Arc<dyn Backend>> {
-        const ADVICE: &str = "Cray's library waits for every rank. The usual causes are a node that is down, a slow file system \
-            under the executable, or a blocked PMI_CONTROL_PORT; PMI_DEBUG=1 shows Cray's own log";
+        const ADVICE: &str = "Cray's library waits for every rank. The usual causes are a node that is \
+            down, a slow file system under the executable, or a blocked PMI_CONTROL_PORT; PMI_DEBUG=1 \
+            shows Cray's own log";
         joining.now("Cray's PMI2_Init waits", Scope::Job, ADVICE);
         let (apinfo, findings) =
             checks::inspect().map_or((None, Vec::new()), |found| (found.apinfo, found.findings));
@@ -186,8 +187,9 @@ fn explain_failed_init(error: &Error, findings: &[Finding]) -> Error {
         names.map(|name| format!("{name}={}", variable(name).unwrap_or_else(|| "(unset)".into()))).join(" ");
     let secret = if variable("PMI_SHARED_SECRET").is_some() { "set" } else { "unset" };
     Error::failed(format!(
-        "{error} on host {}, and Cray's library gives no reason.\nsettings in force: {settings}; PMI_SHARED_SECRET is {secret}\n{}\
-         the usual causes are a node that is down, and the control port being in use by another job. PMI_DEBUG=1 shows Cray's own log",
+        "{error} on host {}, and Cray's library gives no reason.\nsettings in force: {settings}; \
+         PMI_SHARED_SECRET is {secret}\n{}the usual causes are a node that is down, and the control port \
+         being in use by another job. PMI_DEBUG=1 shows Cray's own log",
         identity::host(),
         findings.iter().map(|finding| format!("{}\n", finding.text())).collect::<String>(),
     ))

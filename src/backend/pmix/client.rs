@@ -88,7 +88,8 @@ impl Client {
                 Err(Error::failed(format!("PMIx returned rank {rank}'s data as something other than bytes")))
             }
             Err(failure) => Err(Error::failed(format!(
-                "cannot read what rank {rank} put: {failure}. That rank has exited early, or does not use this library"
+                "cannot read what rank {rank} put: {failure}. That rank has exited early, or does not use \
+                 this library"
             ))),
         })
     }

@@ -48,7 +48,8 @@ impl Gate {
                     && counter.load(Ordering::SeqCst) < all
                 {
                     log::info!(
-                        "this node's ranks share no folder, so a rank that exits early may go unnoticed in a barrier"
+                        "this node's ranks share no folder, so a rank that exits early may go unnoticed in \
+                         a barrier"
                     );
                     counter.fetch_or(ABANDONED, Ordering::SeqCst);
                     self.arrivals.wake_all();

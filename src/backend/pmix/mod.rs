@@ -86,8 +86,8 @@ impl Provider for Pmix {
     }
 
     fn connect(&self, mut joining: Joining<'_>) -> Result<Arc<dyn Backend>> {
-        const ADVICE: &str = "The launcher's PMIx server on this node does not answer. \
-            Check that its daemon is running, and that the PMIX_* variables were not inherited from another job";
+        const ADVICE: &str = "The launcher's PMIx server on this node does not answer. Check that its \
+            daemon is running, and that the PMIX_* variables were not inherited from another job";
         joining.now("PMIx_Init waits for the server", Scope::Node, ADVICE);
         let Opened { library, file, version } = joining.library();
         let major = release(&version).map_or(u32::MAX, |(major, _)| major);
@@ -128,8 +128,8 @@ fn explain_failed_init(failure: &pmix::Failure, file: &Path, version: &str) -> E
                 .find_map(variable)
                 .unwrap_or_else(|| "no address, since PMIX_SERVER_URI* is unset".into());
             format!(
-                "The PMIx server cannot be reached at {server}: it is dead, or the PMIX_* variables are left over from another job. \
-                 Unset them, or set PMISHIM_BACKEND to another back end"
+                "The PMIx server cannot be reached at {server}: it is dead, or the PMIX_* variables are \
+                 left over from another job. Unset them, or set PMISHIM_BACKEND to another back end"
             )
         }
         types::ERR_INIT => {

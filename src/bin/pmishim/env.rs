@@ -65,6 +65,12 @@ pub fn settings(folder: &Path) -> [Setting; 4] {
     ]
 }
 
+/// The same for an installation, which can also be built against.
+pub fn installed_settings(prefix: &Path) -> impl Iterator<Item = Setting> {
+    let pkg_config = Setting { name: "PKG_CONFIG_PATH", path: prefix.join("lib/pkgconfig"), prepends: true };
+    settings(&prefix.join("lib")).into_iter().chain([pkg_config])
+}
+
 pub fn env(options: &Options) -> Result<ExitCode> {
     let is_installed = |prefix: &PathBuf| prefix.join("lib").join(embedded::SONAME).exists();
     let beside_us =
@@ -77,7 +83,7 @@ pub fn env(options: &Options) -> Result<ExitCode> {
     );
 
     let mut values = Vec::new();
-    for setting in settings(&prefix.join("lib")) {
+    for setting in installed_settings(&prefix) {
         values.push((
             setting.name,
             setting.applied().into_string().ok().with_context(|| format!("{} is not UTF-8", setting.name))?,

@@ -49,7 +49,8 @@ pub fn resolve_prefix(given: Option<PathBuf>) -> Result<PathBuf> {
         .is_some_and(|text| !text.contains(|character: char| character == ':' || character.is_control()));
     ensure!(
         is_usable,
-        "the prefix {prefix:?} cannot stand in a search path: it must be UTF-8, with no colon or control character"
+        "the prefix {prefix:?} cannot stand in a search path: it must be UTF-8, with no colon or control \
+         character"
     );
     Ok(prefix)
 }
@@ -70,7 +71,8 @@ pub fn install(options: &Options) -> Result<ExitCode> {
         .collect();
     ensure!(
         foreign.is_empty() || options.force,
-        "nothing was installed, because these files are another vendor's:{}\nChoose another --prefix, or replace them with --force",
+        "nothing was installed, because these files are another vendor's:{}\nChoose another --prefix, or \
+         replace them with --force",
         foreign.concat()
     );
     for (path, content) in &files {
@@ -145,12 +147,8 @@ fn pkg_config(prefix: &Path) -> String {
 }
 
 fn modulefile(prefix: &Path) -> String {
-    let lists = [("PATH", "bin"), ("PKG_CONFIG_PATH", "lib/pkgconfig")].map(|(name, folder)| env::Setting {
-        name,
-        path: prefix.join(folder),
-        prepends: true,
-    });
-    let lines = env::settings(&prefix.join("lib")).into_iter().chain(lists).map(|setting| {
+    let path = env::Setting { name: "PATH", path: prefix.join("bin"), prepends: true };
+    let lines = env::installed_settings(prefix).chain([path]).map(|setting| {
         let command = if setting.prepends { "prepend-path" } else { "setenv" };
         format!("{command} {} \"{}\"\n", setting.name, escaped(&setting.path, "\\\"$[]"))
     });

@@ -78,9 +78,15 @@ functions! {
     put = c"PMIx_Put"(scope: u8, key: *const c_char, value: *const Value);
     commit = c"PMIx_Commit"();
     fence = c"PMIx_Fence"(procs: *const Proc, proc_count: usize, infos: *const Info, count: usize);
-    fence_nb = c"PMIx_Fence_nb"(procs: *const Proc, proc_count: usize, infos: *const Info, count: usize, done: Callback, state: *mut c_void);
-    get = c"PMIx_Get"(proc: *const Proc, key: *const c_char, infos: *const Info, count: usize, value: *mut *mut Value);
-    get_nb = c"PMIx_Get_nb"(proc: *const Proc, key: *const c_char, infos: *const Info, count: usize, done: GetCallback, state: *mut c_void);
+    fence_nb = c"PMIx_Fence_nb"(
+        procs: *const Proc, proc_count: usize, infos: *const Info, count: usize, done: Callback, state: *mut c_void
+    );
+    get = c"PMIx_Get"(
+        proc: *const Proc, key: *const c_char, infos: *const Info, count: usize, value: *mut *mut Value
+    );
+    get_nb = c"PMIx_Get_nb"(
+        proc: *const Proc, key: *const c_char, infos: *const Info, count: usize, done: GetCallback, state: *mut c_void
+    );
     publish = c"PMIx_Publish"(infos: *const Info, count: usize);
     lookup = c"PMIx_Lookup"(data: *mut Pdata, data_count: usize, infos: Infos, count: usize);
     unpublish = c"PMIx_Unpublish"(keys: *const *const c_char, infos: Infos, count: usize);

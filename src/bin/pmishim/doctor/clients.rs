@@ -44,7 +44,8 @@ impl Client {
             Kind::Flux(_) => (
                 "run",
                 "LAUNCHER pmishim run -- flux start".to_owned(),
-                "from 0.47 on Flux ignores PMI_LIBRARY; `flux start -Sbroker.boot-method=libpmi:PATH` names the library",
+                "from 0.47 on Flux ignores PMI_LIBRARY; `flux start -o,-Sbroker.boot-method=libpmi:PATH` \
+                 names the library",
             ),
             Kind::IntelMpi => (
                 "variable",
@@ -54,7 +55,8 @@ impl Client {
             Kind::OpenMpi => (
                 "native",
                 format!("LAUNCHER {program}"),
-                "it speaks PMIx itself. Under other launchers Open MPI 4 takes FLUX_JOB_ID=1 OMPI_MCA_pmix=flux with `pmishim run`",
+                "it speaks PMIx itself. Under other launchers Open MPI 4 takes FLUX_JOB_ID=1 \
+                 OMPI_MCA_pmix=flux with `pmishim run`",
             ),
             Kind::BuiltInClient => {
                 ("run", run, "its PMI client is built in, so a preloaded library may be ignored")

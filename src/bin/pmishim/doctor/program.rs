@@ -137,7 +137,10 @@ impl Program {
         );
         if !self.undefined_symbols.is_empty() {
             let count = self.undefined_symbols.len();
-            lines.push(format!("    {count} in all: an older library is probably found before the one it was built with. Check LD_LIBRARY_PATH"));
+            lines.push(format!(
+                "    {count} in all: an older library is probably found before the one it \
+                was built with. Check LD_LIBRARY_PATH"
+            ));
         }
         lines.extend(self.start.describe());
         lines

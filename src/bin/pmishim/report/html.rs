@@ -17,7 +17,14 @@ pub fn write(file: &mut impl Write, jobs: &[Job], verdicts: &[Verdict]) -> Resul
         let stuck = job.stuck_barrier().map(|(number, _)| number);
         let ranks: Vec<Value> = job.ranks.iter().map(|rank| row(job, rank, stuck)).collect();
         let untraced: Vec<(u32, u32)> = job.untraced().ranges().to_vec();
-        json!({"lines": verdict.describe(), "ok": verdict.is_ok(), "size": job.size, "duration": job.duration(), "ranks": ranks, "untraced": untraced})
+        json!({
+            "lines": verdict.describe(),
+            "ok": verdict.is_ok(),
+            "size": job.size,
+            "duration": job.duration(),
+            "ranks": ranks,
+            "untraced": untraced,
+        })
     };
     let data = json!({"phases": PHASES, "jobs": jobs.iter().zip(verdicts).map(job).collect::<Vec<_>>()});
     // Without a "<", no key or host name can end the script element.

@@ -22,20 +22,44 @@ pub fn write(file: &mut impl Write, jobs: &[Job]) -> Result<()> {
             let (next, tid) = (processes.len() + 1, rank.rank);
             let pid = *processes.entry((index, &rank.host)).or_insert(next);
             if pid == next {
-                emit(
-                    json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": format!("{} ({})", rank.host, job.name)}}),
-                )?;
+                emit(json!({
+                    "ph": "M",
+                    "name": "process_name",
+                    "pid": pid,
+                    "args": {"name": format!("{} ({})", rank.host, job.name)},
+                }))?;
             }
-            emit(
-                json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": format!("rank {tid}")}}),
-            )?;
-            let slice = |function: &str, start: i64, duration: i64, args: Value| json!({"ph": "X", "name": function, "cat": PHASES[phase_of(function)], "pid": pid, "tid": tid, "ts": start, "dur": duration, "args": args});
+            emit(json!({
+                "ph": "M",
+                "name": "thread_name",
+                "pid": pid,
+                "tid": tid,
+                "args": {"name": format!("rank {tid}")},
+            }))?;
+            let slice = |function: &str, start: i64, duration: i64, args: Value| {
+                json!({
+                    "ph": "X",
+                    "name": function,
+                    "cat": PHASES[phase_of(function)],
+                    "pid": pid,
+                    "tid": tid,
+                    "ts": start,
+                    "dur": duration,
+                    "args": args,
+                })
+            };
             let mut written = Ok(());
             // The file's faults were reported when it was first read.
             read::records(&rank.file, |record| {
                 if record.event == Event::Call && written.is_ok() {
                     let (end, duration) = (job.time(rank, record.time_us), record.duration_us as i64);
-                    let args = json!({"in": record.args, "out": record.out, "barrier": record.barrier, "result": record.result, "error": record.error});
+                    let args = json!({
+                        "in": record.args,
+                        "out": record.out,
+                        "barrier": record.barrier,
+                        "result": record.result,
+                        "error": record.error,
+                    });
                     written = emit(slice(&record.call, (end - duration).max(0), duration, args));
                 }
             });
