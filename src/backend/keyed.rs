@@ -14,6 +14,7 @@
 //! No key is sent twice, because Hydra 4.0 and Slurm's libpmi may then return the older value.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
@@ -45,17 +46,31 @@ pub trait Store {
     }
 }
 
+#[derive(Default)]
+struct History {
+    keys_sent: HashSet<u128>,
+    barriers: u32,
+}
+
 pub struct Keyed<S> {
     pub store: S,
     rank: u32,
-    sent: Mutex<HashSet<u128>>,
+    history: Arc<Mutex<History>>,
+    /// The barriers of this process's earlier sessions.
+    earlier: u32,
     /// For each barrier from the second on that has been looked into, whether a key was put again.
     put_again: Mutex<Vec<bool>>,
 }
 
 impl<S: Store> Keyed<S> {
     pub fn new(store: S, rank: u32) -> Self {
-        Self { store, rank, sent: Mutex::default(), put_again: Mutex::default() }
+        Self { store, rank, history: Arc::default(), earlier: 0, put_again: Mutex::default() }
+    }
+
+    /// For the launcher's real store, which still holds what was sent before an earlier finalize.
+    pub fn of_launcher(store: S, rank: u32) -> Self {
+        static HISTORY: LazyLock<Arc<Mutex<History>>> = LazyLock::new(Arc::default);
+        Self { history: HISTORY.clone(), earlier: HISTORY.lock().barriers, ..Self::new(store, rank) }
     }
 
     /// Sends the puts of `object`, before barrier `number`.
@@ -63,10 +78,11 @@ impl<S: Store> Keyed<S> {
         let puts: Vec<(&[u8], &[u8])> = record::read(object).collect::<Result<_>>()?;
         let last_put: HashMap<&[u8], usize> =
             puts.iter().enumerate().map(|(index, &(key, _))| (key, index)).collect();
-        let (mut sent, mut any_again) = (self.sent.lock(), false);
+        let (mut history, number, mut any_again) = (self.history.lock(), self.earlier + number, false);
+        history.barriers = number;
         for (_, &(key, value)) in puts.iter().enumerate().filter(|(index, (key, _))| last_put[key] == *index)
         {
-            let again = !self.store.replaces() && !sent.insert(stable_hash(key));
+            let again = !self.store.replaces() && !history.keys_sent.insert(stable_hash(key));
             any_again |= again;
             let name = if again { again_key(key, number) } else { self.encode_key(key) };
             for (key, value) in self.encode_value(name, value, number) {
@@ -169,7 +185,10 @@ impl<S: Store> Keyed<S> {
 
 impl<S: Store> Keys for Keyed<S> {
     fn get(&self, key: &[u8], barriers: u32) -> Result<Option<Vec<u8>>> {
-        let newer = self.barriers_with_repeats(barriers)?.into_iter().map(|number| again_key(key, number));
+        let newer = self
+            .barriers_with_repeats(self.earlier + barriers)?
+            .into_iter()
+            .map(|number| again_key(key, number));
         for name in newer.chain([self.encode_key(key)]) {
             if let Some(value) = self.read(&name)? {
                 return Ok(Some(value));

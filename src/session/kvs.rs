@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use super::store::{Stamp, Store};
 use crate::backend::{Backend, Exchange, Objects};
 use crate::error::{Error, Result};
+use crate::ranks::RankSet;
 use crate::record;
 use crate::watchdog::Watch;
 
@@ -32,6 +33,8 @@ pub struct Kvs {
 struct State {
     store: Store,
     outgoing: Vec<u8>,
+    /// The ranks whose puts a group barrier has brought since the last barrier. They may have put more.
+    seen_in_part: Vec<u32>,
     started: u32,
     completed: u32,
     /// The barriers, oldest first, with puts that the store may lack. What the launcher or a parent put
@@ -91,7 +94,8 @@ impl Kvs {
             state.started = number;
             std::mem::take(&mut state.outgoing)
         };
-        *turn = backend.barrier(number, &object, &mut |rank, object| self.receive(number, rank, object));
+        *turn = (backend.barrier(number, &object, &mut |rank, object| self.receive(number, rank, object)))
+            .and_then(|()| self.complete_groups(backend, number));
         watch.into_iter().for_each(|watch| watch.end(turn.is_ok()));
         turn.clone()?;
         let mut state = self.state.write();
@@ -107,10 +111,17 @@ impl Kvs {
     /// The puts stay outgoing, since the rest of the job is still to get them.
     pub fn group_barrier(&self, backend: &dyn Backend, ranks: &[u32], tag: &[u8]) -> Option<Result<()>> {
         let (number, object) = {
-            let state = self.state.read();
+            let mut state = self.state.write();
+            state.seen_in_part.extend(ranks);
             (state.started + 1, state.outgoing.clone())
         };
         backend.group_barrier(ranks, tag, &object, &mut |rank, object| self.receive(number, rank, object))
+    }
+
+    fn complete_groups(&self, backend: &dyn Backend, barrier: u32) -> Result<()> {
+        let ranks: RankSet = std::mem::take(&mut self.state.write().seen_in_part).into_iter().collect();
+        let Exchange::ByRank(objects) = backend.exchange() else { return Ok(()) };
+        ranks.iter().try_for_each(|rank| self.receive(barrier, rank, &objects.read(barrier, rank)?))
     }
 
     fn receive(&self, barrier: u32, rank: u32, object: &[u8]) -> Result<()> {

@@ -50,6 +50,7 @@ pub fn wait(child: &mut Child) -> io::Result<ExitStatus> {
     let awaited = awaited();
     loop {
         if let Some(status) = child.try_wait()? {
+            awaited.mask(libc::SIG_UNBLOCK);
             return Ok(status);
         }
         // SAFETY: a zeroed siginfo is valid, and the child is not reaped yet, so its id is still its own.

@@ -86,6 +86,8 @@ pub fn watch(function: &'static str, wait: Wait) -> Watch {
     state.next_id += 1;
     if let Some(tick) = tick() {
         state.calls.push(Watched { function, wait, since: Instant::now(), stall: None, reported: false, id });
+        // A rank that the vendor's library forked has no thread but the one that forked.
+        std::mem::forget(state.thread.take_if(|(owner, _)| *owner != std::process::id()));
         if state.thread.is_none() {
             match sys::signals::spawn("pmishim-watch", Box::new(move || run(tick))) {
                 Ok(thread) => (state.thread, state.settled) = (Some((std::process::id(), thread)), false),
@@ -146,9 +148,6 @@ pub fn stop() {
     WAKE.notify_all();
     if owner == std::process::id() {
         _ = thread.join();
-    } else {
-        // The vendor's library forked this rank, and the thread stayed with the parent.
-        std::mem::forget(thread);
     }
 }
 

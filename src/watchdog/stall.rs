@@ -28,6 +28,8 @@ pub struct Stall {
     deferred: bool,
     timeout_deferred: bool,
     floor: Option<Floor>,
+    /// The ranks that the last search did not see arrive.
+    unseen: Option<Vec<u32>>,
 }
 
 pub struct Report {
@@ -91,6 +93,10 @@ impl Stall {
                 seniority.has_turn(round).then(|| Floor::take(&format!("{title} {round}"))).flatten();
             return self.floor.is_some();
         }
+        // The rank that leads may have died since it arrived, so each repeat has a second speaker.
+        if can_ask && round > 0 && round == seniority.position {
+            return true;
+        }
         if self.deferred || round < seniority.tier() {
             return false;
         }
@@ -119,20 +125,18 @@ impl Stall {
 
     fn search(&mut self, job: &Arc<dyn Peers>, number: u32) -> Option<String> {
         let (start, me, size) = (Instant::now(), identity::rank_and_size().0, self.seniority().size);
-        let (mut missing, mut unasked) = (Vec::new(), 0..size);
+        let unseen = self.unseen.get_or_insert_with(|| (0..size).filter(|&rank| rank != me).collect());
+        let (mut missing, mut unasked) = (Vec::new(), &unseen[..]);
         while !unasked.is_empty() && start.elapsed() < SEARCH_LIMIT {
-            let mut batch: Vec<u32> =
-                unasked.by_ref().take(SEARCH_BATCH).filter(|&rank| rank != me).collect();
-            let mut arrived = job.arrived(number, &batch)?;
+            let batch = unasked.split_off(..unasked.len().min(SEARCH_BATCH))?;
+            let mut arrived = job.arrived(number, batch)?;
             arrived.sort_unstable();
-            batch.retain(|rank| arrived.binary_search(rank).is_err());
-            missing.extend(batch);
+            missing.extend(batch.iter().filter(|rank| arrived.binary_search(rank).is_err()));
         }
-        let unasked = if unasked.is_empty() {
-            String::new()
-        } else {
-            format!(" (ranks from {} on were not checked)", unasked.start)
-        };
+        let first_unasked = unasked.first().copied();
+        *unseen = [&missing, unasked].concat();
+        let unasked =
+            first_unasked.map(|rank| format!(" (ranks from {rank} on were not checked)")).unwrap_or_default();
         Some(if missing.is_empty() {
             format!(
                 "no rank is missing{unasked}. The launcher's exchange is slow or stuck: check its daemons \

@@ -267,7 +267,7 @@ static void threads_and_forks_are_safe(void)
     if (child == 0) {
         refuses_calls_outside_a_session();
         /* Unlike an exit, this spares the child a leak check of its parent's memory. */
-        execl("/bin/true", "true", NULL);
+        execle("/bin/true", "true", NULL, (char *[]){NULL});
     }
     CHECK(waitpid(child, &status, 0) == child && status == 0);
     barrier();

@@ -47,6 +47,7 @@ int main(int argc, char **argv)
         if (IS("exit")) return usleep(300000), 0;
         if (IS("kill")) usleep(300000), raise(SIGKILL);
         if (IS("stop-node")) usleep(300000), kill(getppid(), SIGSTOP), raise(SIGSTOP);
+        if (IS("kill-daemon")) usleep(300000), kill(getppid(), SIGKILL), sleep(600);
         if (IS("abort")) pthread_create(&thread, NULL, abort_soon, NULL);
         if (IS("attribute")) lib.PMI2_Info_GetNodeAttr("never put", value, sizeof value, &found, 1);
         if (IS("signals")) signals_stay_ours();
@@ -60,6 +61,7 @@ int main(int argc, char **argv)
     }
     if (IS("keys")) usleep(faulty ? 0 : 300000), lib.PMI_KVS_Put(kvsname, TEXT("second.%d", rank), "late");
     int status = lib.PMI_Barrier();
+    if (IS("kill-daemon")) fclose(fopen(TEXT("returned.%d.%d", rank, status), "w"));
     SAY("barrier gave %d", status);
     return status ? 1 : leave();
 }

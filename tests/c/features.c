@@ -52,7 +52,10 @@ static void groups(void)
     OK(lib.PMI_KVS_Get(kvsname, TEXT("in-pair.%d", rank ^ 1), value, sizeof value));
     EXPECT(PMI_ERR_INVALID_ARG, lib.PMI_Barrier_group((int[]){rank, size}, 2, NULL));
     OK(lib.PMI_Barrier_group(PMI_GROUP_NODE, 0, "nodes"));
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("in-pair.%d", rank), "changed"));
     OK(lib.PMI_Barrier_group(PMI_GROUP_WORLD, 0, NULL));
+    OK(lib.PMI_KVS_Get(kvsname, TEXT("in-pair.%d", rank ^ 1), value, sizeof value));
+    SAME("changed", value);
     OK(lib.PMI_KVS_Get(kvsname, TEXT("in-pair.%d", (rank + 2) % size), value, sizeof value));
 }
 
@@ -124,9 +127,10 @@ static void read_after_peers_left(void)
 static void init_again(void)
 {
     for (int round = 0; round < 2; round++) {
-        OK(lib.PMI_KVS_Put(kvsname, TEXT("round%d.%d", round, rank), "here"));
+        OK(lib.PMI_KVS_Put(kvsname, TEXT("card.%d", rank), TEXT("%d", round)));
         OK(lib.PMI_Barrier());
-        OK(lib.PMI_KVS_Get(kvsname, TEXT("round%d.%d", round, (rank + 1) % size), value, sizeof value));
+        OK(lib.PMI_KVS_Get(kvsname, TEXT("card.%d", (rank + 1) % size), value, sizeof value));
+        CHECK(atoi(value) == round);
         OK(lib.PMI_Barrier());
         OK(lib.PMI_Finalize());
         join();

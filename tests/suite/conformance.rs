@@ -45,6 +45,9 @@ tests!(
     fn hydra() {
         conforms(Launcher::Hydra)?
     }
+    fn hydra_5() {
+        conforms(Launcher::Hydra5)?
+    }
     fn hydra_port() {
         conforms(Launcher::HydraPort)?
     }

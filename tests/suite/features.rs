@@ -19,7 +19,8 @@ tests!(
             // A spawned job gets the launcher's environment.
             let job =
                 launcher.with(Placement::Blocks(&[2])).launcher_env("TEST_LIBRARY", crate::harness::LIBRARY);
-            let job = if launcher == Hydra { job } else { job.option("-x").option("TEST_LIBRARY") };
+            let job =
+                if launcher == Hydra { job } else { job.option("-x").option("TEST_LIBRARY") };
             job.run(&[&client("features"), "spawn"])?.all_ok().prints("ok 0/3").prints("ok 2/3");
             job.run(&[PMISHIM, "run", &client("features"), "spawn"])?
                 .all_ok()
@@ -83,7 +84,7 @@ tests!(
     }
 
     fn init_works_again_after_finalize() {
-        for launcher in [None, OpenMpi4, OpenMpi5, SlurmPmix] {
+        for launcher in [None, OpenMpi4, OpenMpi5, SlurmPmix, SlurmLibpmi] {
             feature(launcher, "init-again")?.all_ok();
         }
     }

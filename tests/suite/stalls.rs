@@ -65,6 +65,13 @@ tests!(
             .never("barrier gave 0");
     }
 
+    fn a_barrier_fails_when_the_nodes_daemon_dies() {
+        let then_list =
+            ["sh", "-c", "\"$@\"; for i in $(seq 100); do ls returned.0.* && break; sleep 0.1; done", "sh"];
+        let job = OpenMpi4.with(Placement::Blocks(&[2]));
+        job.run_inside(&then_list, &[&client("faults"), "kill-daemon", "1", "1"])?.prints("returned.0.-1");
+    }
+
     fn a_straggler_is_reported_and_the_job_goes_on() {
         for launcher in [OpenMpi4, OpenMpi5, SlurmPmix] {
             let outcome = inject(&seven_ranks(launcher), "late", 3, 3)?;

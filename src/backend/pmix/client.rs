@@ -6,7 +6,7 @@ use std::io::{BufReader, Read};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::gate::Gate;
 use super::{objects, placement, spawn};
@@ -72,6 +72,10 @@ impl Client {
         })
     }
 
+    fn while_connected(&self) -> Option<RwLockReadGuard<'_, bool>> {
+        Some(self.connected.read_recursive()).filter(|connected| **connected)
+    }
+
     fn key(&self, barrier: u32) -> String {
         format!("{}.{barrier}", self.prefix)
     }
@@ -99,8 +103,8 @@ impl Client {
         // PMIx's own limit is not always kept, least of all by a node that is stopped.
         const SILENCE: Duration = Duration::from_millis(1200);
         let answers = Arc::new(Mailbox::new());
-        let connected = self.connected.read();
-        let asked = if *connected { ranks } else { &[] };
+        let connected = self.while_connected();
+        let asked = if connected.is_some() { ranks } else { &[] };
         asked.iter().for_each(|&rank| self.pmix.probe(rank, key, 1, answers.clone()));
         drop(connected);
         let answers = std::iter::from_fn(|| answers.receive(SILENCE)).take(asked.len());
@@ -204,6 +208,7 @@ impl Backend for Client {
     }
 
     fn layout(&self) -> Result<Option<Layout>> {
+        let Some(_connected) = self.while_connected() else { return Ok(None) };
         let (size, neighbours) = (self.job.size, self.neighbours.as_deref());
         if neighbours.is_some_and(|neighbours| neighbours.len() == size as usize) {
             return Ok(Some(Layout::one_node(size)));
@@ -229,9 +234,7 @@ impl Backend for Client {
     }
 
     fn host_of(&self, rank: u32) -> Option<String> {
-        Some(self.connected.read())
-            .filter(|connected| **connected)
-            .and_then(|_held| placement::host_of(&self.pmix, rank))
+        self.while_connected().and_then(|_connected| placement::host_of(&self.pmix, rank))
     }
 
     fn node_dir(&self) -> Option<Arc<NodeDir>> {
@@ -253,7 +256,8 @@ impl Backend for Client {
         if let Some(gate) =
             self.gate.get_or_init(|| Gate::open(self.node_dir.as_ref()?, "arrivals", neighbours.len()))
         {
-            gate.pass(number, || self.probe(&key, neighbours).len() == neighbours.len());
+            let launcher_is_gone = || self.pmix.commit().is_err();
+            gate.pass(number, launcher_is_gone, || self.probe(&key, neighbours).len() == neighbours.len());
         }
         let advice = "Another rank or a launcher daemon has probably died; its own message may be above";
         self.pmix.fence(&[RANK_WILDCARD]).map_err(|failure| Error::from(failure).with_advice(advice))

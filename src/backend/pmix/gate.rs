@@ -4,7 +4,7 @@
 //! reports success on every node. Behind the gate, a fence that some rank never reaches never starts.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::node_dir::NodeDir;
 use crate::sys::counter::SharedCounter;
@@ -28,8 +28,19 @@ impl Gate {
         self.arrivals.0.load(Ordering::SeqCst) < ABANDONED
     }
 
-    /// Returns when every neighbour has reached barrier `number`. `launcher_saw_all` asks the launcher.
-    pub fn pass(&self, number: u32, launcher_saw_all: impl Fn() -> bool) {
+    /// Lets every neighbour through, now and from now on.
+    fn abandon(&self) {
+        self.arrivals.0.fetch_or(ABANDONED, Ordering::SeqCst);
+        self.arrivals.wake_all();
+    }
+
+    /// Returns when every neighbour has reached barrier `number`, or when the launcher is gone.
+    pub fn pass(
+        &self,
+        number: u32,
+        launcher_is_gone: impl Fn() -> bool,
+        launcher_saw_all: impl Fn() -> bool,
+    ) {
         let Some(all) = number.checked_mul(self.neighbours).filter(|&all| all < ABANDONED) else { return };
         let counter = self.arrivals.0;
         let mut seen = counter.fetch_add(1, Ordering::SeqCst) + 1;
@@ -37,23 +48,20 @@ impl Gate {
             return self.arrivals.wake_all();
         }
         // Once one barrier has been passed, the counter is known to be shared.
-        let (in_doubt, mut patience) = (seen == 1, Duration::from_secs(1));
+        let in_doubt = seen == 1;
+        let is_short = || counter.load(Ordering::SeqCst) < all;
+        let (mut patience, mut since) = (Duration::from_secs(1), Instant::now());
         while seen < all {
-            let start = std::time::Instant::now();
-            self.arrivals.sleep(seen, if in_doubt { patience } else { Duration::MAX / 4 });
-            if in_doubt && start.elapsed() >= patience {
-                patience = (patience * 2).min(Duration::from_secs(30));
-                if counter.load(Ordering::SeqCst) < all
-                    && launcher_saw_all()
-                    && counter.load(Ordering::SeqCst) < all
-                {
-                    log::info!(
-                        "this node's ranks share no folder, so a rank that exits early may go unnoticed in \
-                         a barrier"
-                    );
-                    counter.fetch_or(ABANDONED, Ordering::SeqCst);
-                    self.arrivals.wake_all();
+            self.arrivals.sleep(seen, patience.saturating_sub(since.elapsed()));
+            if since.elapsed() >= patience && is_short() {
+                if launcher_is_gone() {
+                    return;
                 }
+                if in_doubt && launcher_saw_all() && is_short() {
+                    log::info!("this node's ranks share no folder, so a barrier may miss a rank that exits");
+                    return self.abandon();
+                }
+                (patience, since) = ((patience * 2).min(Duration::from_secs(8)), Instant::now());
             }
             seen = counter.load(Ordering::SeqCst);
         }

@@ -191,7 +191,7 @@ impl Client {
         }
         let node_dir = node_dir.filter(|_| !crate::sys::process::is_privileged());
         let node_dir = node_dir.map(|path| Arc::new(NodeDir::at(OsString::from_vec(path).into())));
-        Ok(Self { keyed: Keyed::new(server, job.rank), job, descriptor, node_dir })
+        Ok(Self { keyed: Keyed::of_launcher(server, job.rank), job, descriptor, node_dir })
     }
 
     fn connection(&self) -> &Connection {
@@ -305,7 +305,7 @@ impl Backend for Client {
         self.connection().tell(&wire::line("abort", &[("exitcode", code.to_string().as_bytes())]));
     }
 
-    /// `PMI_FD` stays open, since Hydra allows another init on it.
+    /// `PMI_FD` stays open, since `pmishim run` allows another init on it.
     fn finalize(&self) -> Result<()> {
         self.descriptor.into_iter().for_each(|descriptor| socket::set_inheritable(descriptor, true));
         self.connection().demand("finalize", &[], "finalize_ack").map(drop)

@@ -52,9 +52,14 @@ pub fn run(options: Options) -> Result<ExitCode> {
     {
         sys::environment::set("PMISHIM_TRACE".as_ref(), Some("1".as_ref()));
     }
-    // The back end's threads inherit this thread's mask, and so leave the signals to the main thread.
     let init = || _ = call::run("PMI_Init", &[], session::init);
-    _ = sys::signals::spawn("pmishim-init", Box::new(init))?.join();
+    if launcher::variable("ALPS_APP_PE").is_some() {
+        // Cray's library may fork the node's other ranks, which get only the calling thread.
+        init();
+    } else {
+        // The back end's threads inherit this one's mask, and so leave the signals to the main thread.
+        _ = sys::signals::spawn("pmishim-init", Box::new(init))?.join();
+    }
     let Ok(session) = session::current().map(|session| session.clone()) else {
         return Ok(CANNOT_JOIN.into());
     };

@@ -20,6 +20,8 @@ pub enum Launcher {
     SlurmLibpmi2,
     Hydra,
     HydraPort,
+    /// From MPICH 5. The others are Debian's.
+    Hydra5,
     /// `srun --mpi=cray_shasta`, with the stand-in for Cray's library.
     Cray,
     CrayWithoutAllgather,
@@ -75,7 +77,7 @@ impl Launcher {
         match self {
             Self::None => "singleton",
             Self::OpenMpi4 | Self::OpenMpi5 | Self::OpenMpi402 | Self::SlurmPmix => "pmix",
-            Self::SlurmWire | Self::Hydra | Self::HydraPort => "wire",
+            Self::SlurmWire | Self::Hydra | Self::HydraPort | Self::Hydra5 => "wire",
             Self::SlurmLibpmi => "libpmi",
             Self::SlurmLibpmi2 => "libpmi2",
             Self::Cray | Self::CrayWithoutAllgather => "cray",
@@ -143,9 +145,9 @@ impl Job {
                 counts.len()
             )))
         };
-        let hydra = |option: &str| -> Result<Vec<String>, Missing> {
+        let hydra = |program: String, option: &str| -> Result<Vec<String>, Missing> {
             let (start, hosts) = (
-                format!("{} {option} -n {size} -launcher ssh -launcher-exec", on_path("mpiexec.hydra")?),
+                format!("{program} {option} -n {size} -launcher ssh -launcher-exec"),
                 hosts(&|count| if cyclic { 1 } else { count }),
             );
             Ok([words(&start), vec![rsh.clone(), "-hosts".to_owned(), hosts]].concat())
@@ -160,8 +162,9 @@ impl Job {
             Launcher::SlurmLibpmi2 => system_library("libpmi2.so.0").and(srun("pmi2"))?,
             Launcher::SlurmLibpmi => system_library("libpmi.so.0").and(srun("none"))?,
             Launcher::Cray | Launcher::CrayWithoutAllgather => srun("cray_shasta")?,
-            Launcher::Hydra => hydra("")?,
-            Launcher::HydraPort => hydra("-pmi-port")?,
+            Launcher::Hydra => hydra(on_path("mpiexec.hydra")?, "")?,
+            Launcher::Hydra5 => hydra(dependency("mpich5/bin/mpiexec.hydra")?, "")?,
+            Launcher::HydraPort => hydra(on_path("mpiexec.hydra")?, "-pmi-port")?,
         })
     }
 
