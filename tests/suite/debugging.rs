@@ -94,7 +94,7 @@ tests!(
             (Launcher::Cray, "2"),
             (Launcher::OpenMpi4, "2"),
         ] {
-            let job = launcher.with(Placement::Blocks(&[2])).time_limit(240);
+            let job = launcher.with(Placement::Blocks(&[2])).time_limit(240).exclusive();
             job.run(
                 &[
                     &valgrind[..],

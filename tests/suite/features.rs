@@ -19,8 +19,7 @@ tests!(
             // A spawned job gets the launcher's environment.
             let job =
                 launcher.with(Placement::Blocks(&[2])).launcher_env("TEST_LIBRARY", crate::harness::LIBRARY);
-            let job =
-                if launcher == Hydra { job } else { job.option("-x").option("TEST_LIBRARY") };
+            let job = if launcher == Hydra { job } else { job.option("-x").option("TEST_LIBRARY") };
             job.run(&[&client("features"), "spawn"])?.all_ok().prints("ok 0/3").prints("ok 2/3");
             job.run(&[PMISHIM, "run", &client("features"), "spawn"])?
                 .all_ok()

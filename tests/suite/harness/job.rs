@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::process::{Command, Stdio};
 
+use parking_lot::RwLock;
+
 use super::{
     LIBRARY, Missing, Outcome, ROOT, dependency, on_path, root, scratch, shared_library, system_library,
 };
@@ -58,6 +60,7 @@ pub struct Job {
     launcher_variables: Vec<String>,
     launcher_options: Vec<String>,
     seconds: u32,
+    exclusive: bool,
 }
 
 impl Launcher {
@@ -70,6 +73,7 @@ impl Launcher {
             launcher_variables: Vec::new(),
             launcher_options: Vec::new(),
             seconds: 90,
+            exclusive: placement.size() > 32,
         }
     }
 
@@ -105,6 +109,11 @@ impl Job {
     pub fn option(mut self, option: &str) -> Self {
         self.launcher_options.push(option.to_owned());
         self
+    }
+
+    /// For a job so heavy that it would make the others run into their limits.
+    pub fn exclusive(self) -> Self {
+        Self { exclusive: true, ..self }
     }
 
     pub fn time_limit(self, seconds: u32) -> Self {
@@ -223,6 +232,8 @@ impl Job {
             .envs(["PATH", "HOME"].map(|name| (name, std::env::var(name).unwrap())));
         process.env("OMPI_ALLOW_RUN_AS_ROOT", "1").env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
         process.env("WITH_SLURM_CPUS", self.placement.counts().iter().max().unwrap().to_string());
+        static MACHINE: RwLock<()> = RwLock::new(());
+        let _turn = if self.exclusive { (Some(MACHINE.write()), None) } else { (None, Some(MACHINE.read())) };
         let append = |path| File::options().create(true).append(true).open(path).unwrap();
         let status =
             process.stdin(Stdio::null()).stdout(append(&stdout)).stderr(append(&stderr)).status().unwrap();

@@ -137,7 +137,8 @@ pub fn pmix_library(source: &str) -> Result<String, Missing> {
 
 /// The counts of `tests/c/scale.c` for one node of a simulated job.
 pub fn simulate(pattern: &str, size: u64, per_node: u64) -> Result<serde_json::Value, Missing> {
-    let job = Job::alone().env("PMISHIM_PMIX_LIBRARY", &pmix_library("pmix_standin")?).time_limit(600);
+    let job =
+        Job::alone().env("PMISHIM_PMIX_LIBRARY", &pmix_library("pmix_standin")?).time_limit(600).exclusive();
     let job = job.env("STANDIN_SIZE", &size.to_string()).env("STANDIN_PER_NODE", &per_node.to_string());
     Ok(job.run(&[&client("scale"), pattern])?.exits(0).json())
 }
