@@ -1,15 +1,36 @@
-//! The watchdog's view of the rest of the job.
+//! Where the rest of the job is, for the watchdog and for `pmishim run`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Job};
 use crate::ranks::RankSet;
 use crate::text::counted;
 use crate::watchdog;
 
+const PATIENCE: Duration = Duration::from_secs(2);
 const HOSTS_SHOWN: usize = 12;
 const RANGES_SHOWN: usize = 12;
+
+impl super::Session {
+    /// Whether one of a few other ranks turns up in the next barrier within some seconds. Only PMIx can tell.
+    pub fn is_awaited(&self) -> bool {
+        let Job { rank, size, .. } = self.job;
+        let others: Vec<u32> = [1, size / 2, size - 1].map(|distance| (rank + distance) % size).into();
+        let arrived = || self.chosen.backend.clone().arrived(self.kvs.barriers_started() + 1, &others);
+        let start = Instant::now();
+        while let Some(arrived) =
+            arrived().filter(|arrived| !arrived.is_empty() || start.elapsed() < PATIENCE)
+        {
+            if !arrived.is_empty() {
+                return true;
+            }
+            std::thread::sleep(PATIENCE / 20);
+        }
+        false
+    }
+}
 
 pub struct Peers(pub Arc<dyn Backend>);
 

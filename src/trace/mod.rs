@@ -112,6 +112,18 @@ pub fn joined(job: &[u8], backend: &str, library: Option<&Path>) {
     }
 }
 
+/// Records how the program of `pmishim run` ended.
+pub fn program_ended(code: i32, used_pmi: bool) {
+    if ENABLED.load(Ordering::Relaxed) {
+        let json = Json::event("ended").field("code", code).field("used_pmi", i32::from(used_pmi));
+        emit(json, || Some(ending(code, used_pmi)));
+    }
+}
+
+pub fn ending(code: i32, used_pmi: bool) -> String {
+    format!("the program ended with status {code}{}", if used_pmi { "" } else { " without calling PMI" })
+}
+
 #[inline]
 pub fn span() -> Option<Span> {
     ENABLED.load(Ordering::Relaxed).then(|| Span {

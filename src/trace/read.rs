@@ -18,6 +18,7 @@ pub enum Event {
     Enter,
     Call,
     Note,
+    Ended,
     /// From a later release.
     #[serde(other)]
     Other,
@@ -48,6 +49,7 @@ pub struct Record {
     #[serde(default)]
     pub duration_us: u64,
     pub error: Option<String>,
+    pub used_pmi: Option<u8>,
 }
 
 /// A text field as it was traced. Bytes that are not UTF-8 come back replaced.

@@ -89,6 +89,16 @@ tests!(
         }
     }
 
+    fn a_child_that_fails_before_init_ends_the_job_only_if_others_wait() {
+        let (_guard, folder) = scratch();
+        let script = format!("[ $PMI_RANK = 3 ] && exit 5; exec {}", client("flux_replay"));
+        let job = SlurmPmix.with(Placement::UNEVEN);
+        job.clone().env("PMISHIM_TRACE_DIR", &folder).run(&run_shell(&script))?.exits(5);
+        let report = Job::alone().run(&[PMISHIM, "report", &folder])?;
+        report.prints("rank 3 on n2: the program ended with status 5 without calling PMI");
+        job.run(&run_shell("[ $PMI_RANK = 3 ] && exit 5; sleep 5; echo done"))?.exits(5).prints("done");
+    }
+
     fn a_child_that_talks_nonsense_is_told_of() {
         Job::alone()
             .run(&[PMISHIM, "run", "bash", "-c", "echo hello >&$PMI_FD; sleep 5"])?
@@ -117,7 +127,7 @@ tests!(
                 .exits(0)
                 .is_quiet()
                 .prints(&format!("back end: {}", launcher.backend()))
-                .prints("ranks per node: 3 on n1; 2 on n2 n3\n");
+                .prints("ranks per node: 3 on n1; 2 each on n2, n3\n");
             assert_eq!(outcome.stdout.matches("pmishim check: ok, 7 ranks on 3 nodes\n").count(), 1);
         }
     }

@@ -200,8 +200,9 @@ fn describe(summary: &Summary) -> Vec<String> {
     let mut by_count: BTreeMap<usize, Vec<&str>> = BTreeMap::new();
     summary.nodes.iter().for_each(|node| by_count.entry(node.count).or_default().push(&node.host));
     let groups = by_count.iter().rev().map(|(count, hosts)| match hosts.len() {
-        ..=NODES_SHOWN => format!("{count} on {}", hosts.join(" ")),
-        nodes => format!("{count} on {nodes} nodes"),
+        1 => format!("{count} on {}", hosts[0]),
+        ..=NODES_SHOWN => format!("{count} each on {}", hosts.join(", ")),
+        nodes => format!("{count} each on {nodes} nodes"),
     });
     lines.push(format!("ranks per node: {}", groups.collect::<Vec<_>>().join("; ")));
     let SlowestNode { host, late_us } = &summary.slowest_node;

@@ -71,11 +71,24 @@ pub fn installed_settings(prefix: &Path) -> impl Iterator<Item = Setting> {
     settings(&prefix.join("lib")).into_iter().chain([pkg_config])
 }
 
+fn is_installed(prefix: &Path) -> bool {
+    prefix.join("lib").join(embedded::SONAME).exists()
+}
+
+fn default_prefix() -> Result<PathBuf> {
+    let beside_us = std::env::current_exe().ok().and_then(|file| Some(file.ancestors().nth(2)?.to_owned()));
+    install::resolve_prefix(beside_us.filter(|prefix| is_installed(prefix)))
+}
+
+/// The installed library's full path, as a shell needs it.
+pub fn installed_library() -> Option<String> {
+    let prefix = default_prefix().ok().filter(|prefix| is_installed(prefix))?;
+    Some(sh_quoted(&prefix.join("lib/libpmishim.so").to_string_lossy()))
+}
+
 pub fn env(options: &Options) -> Result<ExitCode> {
-    let is_installed = |prefix: &PathBuf| prefix.join("lib").join(embedded::SONAME).exists();
-    let beside_us =
-        || std::env::current_exe().ok()?.ancestors().nth(2).map(Path::to_owned).filter(is_installed);
-    let prefix = install::resolve_prefix(options.prefix.clone().or_else(beside_us))?;
+    let prefix =
+        options.prefix.clone().map_or_else(default_prefix, |given| install::resolve_prefix(Some(given)))?;
     ensure!(
         is_installed(&prefix),
         "the library is not installed in {}; run `pmishim install` or give --prefix",

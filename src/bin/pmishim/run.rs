@@ -16,7 +16,7 @@ use pmishim::backend::Program;
 use pmishim::serve::{self, Stage};
 use pmishim::session::{self, Session};
 use pmishim::sys::socket::{self, Socket};
-use pmishim::{call, config, identity, launcher, sys, text};
+use pmishim::{call, config, identity, launcher, sys, text, trace};
 
 use crate::{embedded, env};
 
@@ -108,13 +108,16 @@ fn conclude(session: &Session, stage: Stage, status: ExitStatus) -> Result<ExitC
         .code()
         .or(status.signal().map(|signal| 128 + signal))
         .ok_or_else(|| anyhow!("the program ended with {status}"))?;
-    let leaves_others_waiting = match stage {
+    trace::program_ended(code, stage != Stage::Silent);
+    let leaves_others_waiting = || match stage {
         Stage::Initialized => true,
         // The loader ends a program that it cannot start with one of these codes.
-        Stage::Silent => status.signal().is_some() || matches!(code, CANNOT_EXECUTE | NOT_FOUND),
+        Stage::Silent if status.signal().is_some() || matches!(code, CANNOT_EXECUTE | NOT_FOUND) => true,
+        // Whether this is a PMI job at all shows only in what the other ranks do.
+        Stage::Silent => code != 0 && session.is_awaited(),
         Stage::Finalized => false,
     };
-    if leaves_others_waiting && session.job.size > 1 {
+    if session.job.size > 1 && leaves_others_waiting() {
         session::abort(
             code.max(1),
             format!("the program ended ({status}) before PMI_Finalize, so other ranks could wait for ever")

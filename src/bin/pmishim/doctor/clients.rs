@@ -35,10 +35,11 @@ impl Client {
     /// `program` is quoted for a shell.
     pub fn new(name: String, kind: Kind, program: &str) -> Self {
         let run = format!("LAUNCHER pmishim run -- {program}");
+        let library = crate::env::installed_library().unwrap_or_else(|| "/PATH/TO/libpmishim.so".to_owned());
         let (method, command, note) = match kind {
             Kind::Flux(Some(..=46)) => (
                 "variable",
-                "PMI_LIBRARY=libpmishim.so LAUNCHER flux start".to_owned(),
+                format!("LAUNCHER env PMI_LIBRARY={library} flux start"),
                 "`LAUNCHER pmishim run -- flux start` works too, and needs no installed library",
             ),
             Kind::Flux(_) => (
@@ -49,7 +50,7 @@ impl Client {
             ),
             Kind::IntelMpi => (
                 "variable",
-                format!("I_MPI_PMI_LIBRARY=libpmishim.so LAUNCHER {program}"),
+                format!("LAUNCHER env I_MPI_PMI_LIBRARY={library} {program}"),
                 "`pmishim run` works too",
             ),
             Kind::OpenMpi => (
@@ -64,7 +65,7 @@ impl Client {
             Kind::LinksPmishim => ("link", format!("LAUNCHER {program}"), "it is linked to pmishim already"),
             Kind::LinksOtherPmi => (
                 "preload",
-                format!("LAUNCHER env LD_PRELOAD=libpmishim.so {program}"),
+                format!("LAUNCHER env LD_PRELOAD={library} {program}"),
                 "or link it again with `pkg-config --libs pmishim`",
             ),
             Kind::LacksPmi => ("run", run, "`run` supplies libpmi and libpmi2"),

@@ -1,9 +1,10 @@
 //! What a program's MPI and PMI libraries resolve to. The program itself is never run.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use pmishim::backend::search;
 use serde::Serialize;
 
@@ -32,8 +33,10 @@ struct Library {
 
 pub fn examine(given: &Path) -> Result<Program> {
     let on_path = (given.components().count() == 1).then(|| clients::find_on_path(given)).flatten();
-    let path = on_path.or_else(|| given.is_file().then(|| Path::new(".").join(given)));
-    let path = path.with_context(|| format!("there is no program {}", given.display()))?;
+    let here = if given.components().count() == 1 { Path::new(".").join(given) } else { given.to_owned() };
+    let path = on_path.unwrap_or(here);
+    let is_program = path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0);
+    ensure!(is_program, "there is no program {}: it is absent, or not an executable file", given.display());
     let (_, listing) = probe::capture(Command::new("ldd").env("LC_ALL", "C").arg("-r").arg(&path))
         .map_err(|why| anyhow!("ldd {why}"))?;
 

@@ -44,6 +44,8 @@ pub struct Rank {
     pub last_call: Option<String>,
     pub pending: Vec<Pending>,
     pub finalized: bool,
+    /// How the program of `pmishim run` ended, if it failed or never called PMI.
+    pub ending: Option<String>,
     /// The first call that failed for a reason other than its arguments, with that reason.
     pub failure: Option<(String, String)>,
     pub phase_us: [Option<u64>; PHASES.len()],
@@ -102,7 +104,10 @@ impl Rank {
                 function: record.call,
             }),
             Event::Call => self.take_in_call(&record),
-            Event::Note | Event::Other => {}
+            Event::Ended if record.code != 0 || record.used_pmi == Some(0) => {
+                self.ending = Some(pmishim::trace::ending(record.code, record.used_pmi != Some(0)));
+            }
+            Event::Ended | Event::Note | Event::Other => {}
         }
     }
 
@@ -172,6 +177,9 @@ impl Rank {
 
     /// Where the trace ends.
     pub fn whereabouts(&self) -> String {
+        if let Some(ending) = &self.ending {
+            return ending.clone();
+        }
         match (self.pending.last(), &self.last_call) {
             (Some(pending), _) => format!("in {}", pending.text),
             (None, Some(call)) => format!("last call {call}"),

@@ -46,6 +46,7 @@ enum Kind {
     MissingRank,
     Aborted,
     FailedCall,
+    ProgramEnded,
     StuckCall,
     KeyPutTooLate,
     KeyNeverPut,
@@ -223,7 +224,9 @@ fn unfinished_calls(job: &Job) -> Vec<Finding> {
         (_, Some((call, why)), _) => {
             Some((Kind::FailedCall, format!("{call} failed: {}", why.replace('\n', " "))))
         }
-        _ if any_in_barrier || rank.finalized => None,
+        _ if any_in_barrier => None,
+        _ if rank.ending.is_some() => Some((Kind::ProgramEnded, rank.whereabouts())),
+        _ if rank.finalized => None,
         (.., Some(pending)) => Some((Kind::StuckCall, format!("stuck in {}", pending.text))),
         _ => Some((
             Kind::Unfinished,
