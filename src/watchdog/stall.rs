@@ -42,6 +42,11 @@ pub fn title(function: &str, wait: &Wait) -> String {
     format!("{function}{detail} ({})", wait.backend)
 }
 
+/// The job and the barrier's number, if the launcher can be asked who has reached it.
+fn inquiry(wait: &Wait) -> Option<(&Arc<dyn Peers>, u32)> {
+    wait.job.as_ref().zip(wait.barrier()).filter(|(job, number)| job.arrived(*number, &[]).is_some())
+}
+
 impl Stall {
     pub fn due(&mut self, age: Duration) -> Option<Due> {
         let settings = config::get();
@@ -71,22 +76,17 @@ impl Stall {
                 speaks.then_some(("timed out after", age, true))?
             }
         };
-        let cause =
-            match wait.job.as_ref().zip(wait.barrier()).and_then(|(job, number)| self.search(job, number)) {
-                Some(missing) => format!("; {missing}"),
-                None => format!(". {}", wait.advice),
-            };
+        let cause = match inquiry(wait).and_then(|(job, number)| self.search(job, number)) {
+            Some(missing) => format!("; {missing}"),
+            None => format!(". {}", wait.advice),
+        };
         let ending = if fatal { "\nending the job, as PMISHIM_TIMEOUT asks" } else { "" };
         Some(Report { message: format!("{verb} {} in {title}{cause}{ending}", text::duration(age)), fatal })
     }
 
     fn speaks(&mut self, round: u32, title: &str, wait: &Wait) -> bool {
         let seniority = self.seniority();
-        let can_ask = wait
-            .job
-            .as_ref()
-            .zip(wait.barrier())
-            .is_some_and(|(job, number)| job.arrived(number, &[]).is_some());
+        let can_ask = inquiry(wait).is_some();
         if wait.scope != Scope::Node && !can_ask {
             // Nobody knows who else is waiting, so the ranks take turns.
             self.floor =
@@ -109,13 +109,12 @@ impl Stall {
     /// Whether no better-placed rank is known to be waiting too.
     fn leads(&mut self, title: &str, wait: &Wait) -> bool {
         let Seniority { position, size } = self.seniority();
-        let senior_arrived = wait.job.as_ref().zip(wait.barrier()).and_then(|(job, number)| {
+        let senior_arrived = inquiry(wait).map(|(job, number)| {
             let seniors: Vec<u32> = speakers::by_seniority(size).take(position as usize).collect();
-            job.arrived(number, &[])?;
             // Nearly always one of the first few has arrived, and the rest need not be asked.
             let (first, rest) = seniors.split_at(seniors.len().min(8));
             let mut batches = [first].into_iter().chain(rest.chunks(SEARCH_BATCH));
-            Some(batches.any(|batch| job.arrived(number, batch).is_some_and(|arrived| !arrived.is_empty())))
+            batches.any(|batch| job.arrived(number, batch).is_some_and(|arrived| !arrived.is_empty()))
         });
         senior_arrived.map(|arrived| !arrived).unwrap_or_else(|| {
             self.floor = self.floor.take().or_else(|| Floor::take(title));

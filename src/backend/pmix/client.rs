@@ -1,34 +1,32 @@
 //! A job joined through PMIx.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::Read;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::gate::Gate;
-use super::{objects, placement, spawn};
-use crate::backend::{Backend, Exchange, Job, Objects, Pairs, Program, Sink, not_published};
+use super::{names, objects, placement, spawn};
+use crate::backend::{Backend, Exchange, Job, Pairs, Program, Sink};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
-use crate::node_dir::{Backoff, NodeDir};
+use crate::node_dir::NodeDir;
 use crate::sys::mailbox::Mailbox;
-use crate::sys::pmix::types::{self, RANK_WILDCARD};
+use crate::sys::pmix::types::RANK_WILDCARD;
 use crate::sys::pmix::{self, Datum};
 use crate::sys::signals;
 use crate::text::short_hash;
-use crate::{config, launcher};
 
 pub struct Client {
-    pmix: pmix::Client,
-    job: Job,
+    pub(super) pmix: pmix::Client,
+    pub(super) job: Job,
     preput: Vec<u8>,
-    neighbours: Option<Vec<u32>>,
+    pub(super) neighbours: Option<Vec<u32>>,
     /// `None` for a rank that is alone on its node.
-    node_dir: Option<Arc<NodeDir>>,
-    gate: OnceLock<Option<Gate>>,
+    pub(super) node_dir: Option<Arc<NodeDir>>,
+    pub(super) gate: OnceLock<Option<Gate>>,
     /// Begins every key. PMIx may return the old value of a key that is put again, also after a new init.
     prefix: String,
     group_barriers: Mutex<HashMap<String, u32>>,
@@ -76,7 +74,7 @@ impl Client {
         Some(self.connected.read_recursive()).filter(|connected| **connected)
     }
 
-    fn key(&self, barrier: u32) -> String {
+    pub(super) fn key(&self, barrier: u32) -> String {
         format!("{}.{barrier}", self.prefix)
     }
 
@@ -85,7 +83,7 @@ impl Client {
         Ok(self.pmix.commit()?)
     }
 
-    fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+    pub(super) fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
         objects::get(key, |key| match self.pmix.get(rank, key) {
             Ok(Datum::Bytes(part)) => Ok(part),
             Ok(_) => {
@@ -109,96 +107,6 @@ impl Client {
         drop(connected);
         let answers = std::iter::from_fn(|| answers.receive(SILENCE)).take(asked.len());
         answers.filter_map(|(rank, committed)| committed.then_some(rank)).collect()
-    }
-
-    /// Has one rank of the node do `work`, which writes its result, and gives every rank that result.
-    fn shared(
-        &self,
-        name: &str,
-        work: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<()>,
-    ) -> Result<Option<BufReader<File>>> {
-        Ok(self.node_dir.as_ref().map(|node_dir| node_dir.once(name, work)).transpose()?.flatten())
-    }
-
-    /// Open MPI 5's daemons fetch a remote rank's data only when asked, and one whose ranks have all
-    /// exited never answers. So each node's first rank stays until the other nodes have finalized too.
-    fn linger(&self) {
-        const LONGEST: Duration = Duration::from_secs(10);
-        let Some(neighbours) = self.neighbours.as_deref() else { return };
-        let is_keeper = neighbours[0] == self.job.rank && neighbours.len() < self.job.size as usize;
-        // The gate is set up by the first barrier, before which nobody has anything to read.
-        let Some(gate) =
-            self.gate.get().filter(|_| is_keeper && launcher::variable("PRTE_LAUNCHED").is_some())
-        else {
-            return;
-        };
-        let limits = config::get().stall.into_iter().chain(config::get().timeout);
-        let deadline = Instant::now() + limits.map(|limit| limit / 2).fold(LONGEST, Duration::min);
-        // Worked out alone, since sharing the work would bring the folder back.
-        let Some(layout) = placement::from_hosts(&self.pmix, self.job.size) else { return };
-        let folder = self.node_dir.as_ref().filter(|_| gate.as_ref().is_some_and(Gate::is_shared));
-        let backoff = Backoff::new();
-        while folder.is_some_and(|folder| folder.path().exists()) && Instant::now() < deadline {
-            backoff.sleep();
-        }
-        self.pmix.meet(&layout.first_ranks(), deadline.saturating_duration_since(Instant::now()));
-    }
-
-    /// PMIx's keys are shorter than a service's name can be, and those that begin with `pmix` are its own.
-    fn service_key(service: &[u8]) -> Vec<u8> {
-        if service.len() < 256 && !service.starts_with(b"pmix") {
-            service.to_vec()
-        } else {
-            format!("shim.{}", short_hash(service)).into_bytes()
-        }
-    }
-}
-
-fn name_service_error(service: &[u8], failure: pmix::Failure) -> Error {
-    match failure.status {
-        types::ERR_NOT_SUPPORTED => Error::unsupported("the name service", &failure.to_string()),
-        types::ERR_NOT_FOUND => not_published(service, format_args!(": {failure}")),
-        _ => failure.into(),
-    }
-}
-
-impl Objects for Client {
-    fn read(&self, barrier: u32, rank: u32) -> Result<Vec<u8>> {
-        self.get(rank, &self.key(barrier))
-    }
-
-    /// With PMIx 5 every get is a round trip to the node's server, so one rank reads for all.
-    fn read_all(&self, barrier: u32, sink: Sink<'_>) -> Result<()> {
-        let (key, mut ranks) = (self.key(barrier), 0..self.job.size);
-        let file = self.shared(&format!("objects-{barrier}"), |write| {
-            ranks.clone().try_for_each(|rank| {
-                let object = self.get(rank, &key)?;
-                write(&(object.len() as u32).to_le_bytes());
-                write(&object);
-                Ok(())
-            })
-        })?;
-        let Some(mut file) = file else {
-            return ranks.try_for_each(|rank| sink(rank, &self.get(rank, &key)?));
-        };
-        let (mut length, mut object) = ([0; 4], Vec::new());
-        let unreadable =
-            |error| Error::failed(format!("cannot read the data that this node's ranks share: {error}"));
-        ranks.try_for_each(|rank| {
-            file.read_exact(&mut length).map_err(unreadable)?;
-            let length = u32::from_le_bytes(length) as usize;
-            object.clear();
-            object.try_reserve(length)?;
-            object.resize(length, 0);
-            file.read_exact(&mut object).map_err(unreadable)?;
-            sink(rank, &object)
-        })
-    }
-
-    /// A node's single reads stay under a quarter of what reading all costs it.
-    fn single_reads_worthwhile(&self) -> usize {
-        let neighbours = self.neighbours.as_ref().map_or(1, Vec::len);
-        if neighbours == 1 { usize::MAX } else { (self.job.size as usize / (4 * neighbours)).max(1) }
     }
 }
 
@@ -298,28 +206,15 @@ impl Backend for Client {
     }
 
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()> {
-        self.pmix
-            .publish(&Self::service_key(service), port)
-            .map_err(|failure| name_service_error(service, failure))
+        names::publish(&self.pmix, service, port)
     }
 
     fn unpublish(&self, service: &[u8]) -> Result<()> {
-        // Servers report success for a name that nobody published.
-        self.lookup(service)?;
-        self.pmix
-            .unpublish(&Self::service_key(service))
-            .map_err(|failure| name_service_error(service, failure))
+        names::unpublish(&self.pmix, service)
     }
 
     fn lookup(&self, service: &[u8]) -> Result<Vec<u8>> {
-        match self
-            .pmix
-            .lookup(&Self::service_key(service))
-            .map_err(|failure| name_service_error(service, failure))?
-        {
-            Datum::Bytes(port) => Ok(port),
-            _ => Err(not_published(service, "")),
-        }
+        names::lookup(&self.pmix, service)
     }
 
     fn spawn(&self, programs: &[Program], preput: &Pairs) -> Result<()> {

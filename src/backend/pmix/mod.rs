@@ -2,8 +2,11 @@
 
 mod client;
 mod gate;
+mod linger;
+mod names;
 pub mod objects;
 mod placement;
+mod reading;
 mod spawn;
 
 use std::path::{Path, PathBuf};
