@@ -136,7 +136,8 @@ impl Parser<'_> {
         }
         let [first_node, nodes, ranks_each] = self.list(Self::number)?[..] else { return None };
         self.skip(b")")?;
-        Some(Block { first_node, nodes, ranks_each })
+        // Clients read node numbers into an int.
+        (first_node + nodes <= 1 << 31).then_some(Block { first_node, nodes, ranks_each })
     }
 
     fn list<T>(&mut self, item: fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
@@ -190,10 +191,16 @@ mod tests {
     }
 
     #[test]
-    fn a_mapping_that_places_nobody_is_refused() {
-        for mapping in
-            ["", "(vector)", "(vector,(0,0,1))", "(vector,[(0,1,0)]x9)", "(vector,(0,1))", "(vector,1))"]
-        {
+    fn a_malformed_or_empty_mapping_is_refused() {
+        for mapping in [
+            "",
+            "(vector)",
+            "(vector,(0,0,1))",
+            "(vector,[(0,1,0)]x9)",
+            "(vector,(0,1))",
+            "(vector,1))",
+            "(vector,(2147483647,2,1))",
+        ] {
             assert_eq!(Layout::parse(mapping.as_bytes(), 4), None, "{mapping}");
         }
     }
