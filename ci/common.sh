@@ -34,7 +34,8 @@ into_deps() {
     [[ ! -e $folder/.complete ]] || return 0
     say "installing into $folder"
     rm -rf "$folder"
-    "$@" >/dev/null && touch "$folder/.complete"
+    "$@" >/dev/null || { say "this failed: $*"; return 1; }
+    touch "$folder/.complete"
 }
 
 # conda_install NAME SPEC...
@@ -45,7 +46,7 @@ conda_install() {
         say "cannot install ${*:2} from conda-forge: none of micromamba, mamba and conda is on PATH"
         return 1
     fi
-    into_deps "$1" "$conda" create -q -y -p "$TEST_DEPS_DIR/$1" --override-channels -c conda-forge "${@:2}"
+    into_deps "$1" "$conda" create -y -p "$TEST_DEPS_DIR/$1" --override-channels -c conda-forge "${@:2}"
 }
 
 # pip_install NAME ARGUMENT...

@@ -13,7 +13,7 @@
 //!
 //! No key is sent twice, because Hydra 4.0 and Slurm's libpmi may then return the older value.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
@@ -48,7 +48,8 @@ pub trait Store {
 
 #[derive(Default)]
 struct History {
-    keys_sent: HashSet<u128>,
+    /// Outlives finalize, and valgrind reports a hash table that does so as possibly lost.
+    keys_sent: BTreeSet<u128>,
     barriers: u32,
 }
 

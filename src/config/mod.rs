@@ -81,6 +81,11 @@ pub fn get() -> &'static Config {
 }
 
 impl Config {
+    /// `wait`, shortened if need be so that it ends well before the watchdog looks.
+    pub fn short_of_a_stall(&self, wait: Duration) -> Duration {
+        self.stall.into_iter().chain(self.timeout).map(|limit| limit / 2).fold(wait, Duration::min)
+    }
+
     /// A `privileged` (set-uid) process ignores the settings that name files.
     pub fn read(variables: impl IntoIterator<Item = (OsString, OsString)>, privileged: bool) -> Self {
         let mut config = Self {

@@ -20,6 +20,16 @@ impl<T> Mailbox<T> {
         self.arrival.notify_one();
     }
 
+    pub fn wait(&self) -> T {
+        let mut values = self.values.lock();
+        loop {
+            match values.pop() {
+                Some(value) => return value,
+                None => self.arrival.wait(&mut values),
+            }
+        }
+    }
+
     /// Any one value, or `None` if none comes within `limit`.
     pub fn receive(&self, limit: Duration) -> Option<T> {
         let mut values = self.values.lock();

@@ -1,4 +1,5 @@
-/* faults FAULT FIRST LAST: a job of two barriers, in which the ranks from FIRST to LAST misbehave. */
+/* faults FAULT FIRST LAST [MORE]: a job of two barriers, or of MORE more, in which the ranks from FIRST to
+ * LAST misbehave before the last. */
 #include "client.h"
 
 #include <pthread.h>
@@ -30,7 +31,7 @@ int main(int argc, char **argv)
 {
     char value[1024];
     int found;
-    CHECK(argc == 4);
+    CHECK(argc >= 4);
     const char *guess = getenv("PMIX_RANK") ?: getenv("PMI_RANK") ?: getenv("PMI_ID") ?: getenv("SLURM_PROCID") ?: "0";
     const int faulty = atoi(guess) >= atoi(argv[2]) && atoi(guess) <= atoi(argv[3]);
     load();
@@ -39,6 +40,7 @@ int main(int argc, char **argv)
     OK(lib.PMI_KVS_Put(kvsname, TEXT("card.%d", rank), "<b>\"text\"\n\x1b[0m\xff"));
     OK(lib.PMI_Barrier());
     OK(lib.PMI_KVS_Get(kvsname, "card.0", value, sizeof value));
+    for (int more = argc > 4 ? atoi(argv[4]) : 0; more > 0; more--) OK(lib.PMI_Barrier());
     if (faulty) {
         pthread_t thread;
         if (IS("sleep")) sleep(600);

@@ -6,7 +6,7 @@
 
 #define NEXT(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
-static int data_gets, failed_data_gets, undefined_rank_gets, fences;
+static int data_gets, failed_data_gets, undefined_rank_gets, fences, puts_made;
 
 pmix_status_t PMIx_Get(const pmix_proc_t *proc, const char key[], const pmix_info_t info[], size_t count, pmix_value_t **value)
 {
@@ -24,9 +24,16 @@ pmix_status_t PMIx_Fence(const pmix_proc_t procs[], size_t proc_count, const pmi
     return NEXT(PMIx_Fence)(procs, proc_count, info, count);
 }
 
+pmix_status_t PMIx_Put(pmix_scope_t scope, const char key[], pmix_value_t *value)
+{
+    puts_made++;
+    return NEXT(PMIx_Put)(scope, key, value);
+}
+
 pmix_status_t PMIx_Finalize(const pmix_info_t info[], size_t count)
 {
     printf("profile fences=%d failed=%d undefined=%d gets=%d\n", fences, failed_data_gets, undefined_rank_gets, data_gets);
+    printf("profile puts=%d\n", puts_made);
     fflush(stdout);
     return NEXT(PMIx_Finalize)(info, count);
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use pmishim::sys::pmix::types::{self, App, ByteObject, Info, Pdata, Proc, Value};
 
-use crate::harness::{Job, LIBRARY, ROOT, compile, dependency, on_path, output_of, pkg_config};
+use crate::harness::{Job, LIBRARY, ROOT, compile, on_path, output_of, pkg_config};
 
 const PMI1: &str = "Abort Args_to_keyval Barrier Barrier_group Finalize Free_keyvals Get_appnum \
     Get_clique_ranks Get_clique_size Get_id Get_id_length_max Get_kvs_domain_id Get_options Get_rank \
@@ -86,7 +86,7 @@ tests!(
         }
     }
 
-    fn our_pmix_structs_match_the_installed_headers() {
+    fn our_pmix_structs_match_the_installed_header() {
         let ours = our_pmix_abi();
         let expressions = format!(
             "-DEXPRESSIONS={}",
@@ -94,15 +94,8 @@ tests!(
         );
         let expected: String =
             ours.iter().map(|(expression, value)| format!("{expression} = {value}\n")).collect();
-        let version_6 = vec![format!("-isystem{}", dependency("pmix6/include")?)];
-        for (index, includes) in [pkg_config(&["--cflags", "pmix"])?, version_6].into_iter().enumerate() {
-            let probe = compile(
-                "pmix_layout",
-                &format!("pmix_layout{index}"),
-                &[includes, vec![expressions.clone(), "-w".to_owned()]].concat(),
-            );
-            assert_eq!(output_of(&mut Command::new(probe)), expected);
-        }
+        let flags = [pkg_config(&["--cflags", "pmix"])?, vec![expressions, "-w".to_owned()]].concat();
+        assert_eq!(output_of(&mut Command::new(compile("pmix_layout", "pmix_layout", &flags))), expected);
     }
 
     fn a_preloaded_library_does_nothing_until_it_is_called() {

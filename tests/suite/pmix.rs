@@ -72,6 +72,16 @@ tests!(
             .check(gets.len() == 16 && gets.iter().sum::<u32>() == 2 * 16, "each node reads each rank once");
     }
 
+    fn later_barriers_cost_a_key_for_each_node_and_not_for_each_rank() {
+        let job =
+            OpenMpi4.with(Placement::Blocks(&[4, 4])).env("LD_PRELOAD", &pmix_library("pmix_profiler")?);
+        let outcome = job.exclusive().run(&[&client("faults"), "none", "0", "0", "58"])?;
+        let counts = outcome.stdout.lines().filter_map(|line| line.strip_prefix("profile puts="));
+        let puts: u32 = counts.map(|count| count.parse::<u32>().unwrap()).sum();
+        // The least is 152. A rank that is kept waiting adds one, and every rank at every barrier makes 480.
+        outcome.all_ok().check((152..400).contains(&puts), "about two puts for each barrier");
+    }
+
     fn the_library_can_be_preloaded_into_the_launcher() {
         for launcher in [OpenMpi4, OpenMpi5, SlurmPmix, Hydra] {
             launcher

@@ -70,6 +70,7 @@ tests!(
             None,
             OpenMpi4,
             OpenMpi5,
+            OpenMpi402,
             SlurmPmix,
             SlurmWire,
             SlurmLibpmi,

@@ -82,6 +82,26 @@ tests!(
         }
     }
 
+    fn ranks_that_commit_nothing_are_not_taken_for_missing() {
+        for launcher in [OpenMpi4, OpenMpi5, SlurmPmix] {
+            let outcome = seven_ranks(launcher).run(&[&client("faults"), "late", "4", "4", "6"])?;
+            outcome.all_ok().says("stalled for 2 s in PMI_Barrier #8 (pmix); missing ranks: 4 on n2\n");
+        }
+        let job = seven_ranks(SlurmPmix).env("PMISHIM_TIMEOUT", "4").time_limit(20);
+        job.run(&[&client("faults"), "exit", "1", "1", "6"])?.fails().never("barrier gave 0");
+    }
+
+    fn under_pmix_3_missing_ranks_are_named_only_where_it_can_tell() {
+        inject(&seven_ranks(OpenMpi402), "late", 4, 4)?
+            .all_ok()
+            .says("stalled for 2 s in PMI_Barrier #2 (pmix). Some ranks have not reached it")
+            .never("missing ranks")
+            .never("PMIX ERROR");
+        inject(&OpenMpi402.with(Placement::ONE_NODE).env("PMISHIM_STALL", "2s"), "late", 2, 2)?
+            .all_ok()
+            .says("missing ranks: 2 on n1\n");
+    }
+
     fn a_large_job_says_it_in_a_few_lines() {
         for launcher in [SlurmPmix, Hydra] {
             let outcome =

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
+use super::barrier::{Rolls, object_key};
 use super::gate::Gate;
 use super::{names, objects, placement, spawn};
 use crate::backend::{Backend, Exchange, Job, Pairs, Program, Sink};
 use crate::error::{Error, Result};
+use crate::launcher::variable;
 use crate::layout::Layout;
 use crate::node_dir::NodeDir;
 use crate::sys::mailbox::Mailbox;
@@ -27,15 +29,16 @@ pub struct Client {
     /// `None` for a rank that is alone on its node.
     pub(super) node_dir: Option<Arc<NodeDir>>,
     pub(super) gate: OnceLock<Option<Gate>>,
-    /// Begins every key. PMIx may return the old value of a key that is put again, also after a new init.
-    prefix: String,
+    pub(super) rolls: Mutex<Rolls>,
+    /// Under a PMIx 3 server, no rank of another node seems to have committed before the fence.
+    sees_other_nodes: bool,
     group_barriers: Mutex<HashMap<String, u32>>,
     /// Keeps the watchdog's questions and finalize apart.
     connected: RwLock<bool>,
 }
 
 impl Client {
-    pub fn new(pmix: pmix::Client, earlier_inits: u32) -> Result<Self> {
+    pub fn new(pmix: pmix::Client) -> Result<Self> {
         let number = |rank, key| {
             if let Ok(Datum::Number(number)) = pmix.job_data(rank, key) { Some(number) } else { None }
         };
@@ -51,11 +54,10 @@ impl Client {
         job.spawned =
             preput.is_some() || number(job.rank, "pmix.spawned").is_some_and(|spawned| spawned != 0);
 
-        let prefix = format!("shim{earlier_inits}");
         let neighbours = placement::neighbours(&pmix, job.size);
         let shared = neighbours.as_ref().filter(|neighbours| neighbours.len() > 1);
-        let node_dir = shared
-            .map(|neighbours| Arc::new(NodeDir::for_job(&job.name, &format!("{} {prefix}", neighbours[0]))));
+        let node_dir =
+            shared.map(|neighbours| Arc::new(NodeDir::for_job(&job.name, &neighbours[0].to_string())));
         let (gate, group_barriers, connected) = (OnceLock::new(), Mutex::default(), RwLock::new(true));
         Ok(Self {
             pmix,
@@ -64,7 +66,8 @@ impl Client {
             neighbours,
             node_dir,
             gate,
-            prefix,
+            rolls: Mutex::default(),
+            sees_other_nodes: variable("PMIX_SERVER_URI4").is_some(),
             group_barriers,
             connected,
         })
@@ -74,12 +77,12 @@ impl Client {
         Some(self.connected.read_recursive()).filter(|connected| **connected)
     }
 
-    pub(super) fn key(&self, barrier: u32) -> String {
-        format!("{}.{barrier}", self.prefix)
+    pub(super) fn put(&self, key: &str, object: &[u8]) -> Result<()> {
+        objects::put(key, object, |key, part| Ok(self.pmix.put(key, part)?))
     }
 
-    fn commit(&self, key: &str, object: &[u8]) -> Result<()> {
-        objects::put(key, object, |key, part| Ok(self.pmix.put(key, part)?))?;
+    pub(super) fn commit(&self, key: &str, object: &[u8]) -> Result<()> {
+        self.put(key, object)?;
         Ok(self.pmix.commit()?)
     }
 
@@ -97,7 +100,7 @@ impl Client {
     }
 
     /// The `ranks` that have committed `key`. Asking does not harm a fence that is pending.
-    fn probe(&self, key: &str, ranks: &[u32]) -> Vec<u32> {
+    pub(super) fn probe(&self, key: &str, ranks: &[u32]) -> Vec<u32> {
         // PMIx's own limit is not always kept, least of all by a node that is stopped.
         const SILENCE: Duration = Duration::from_millis(1200);
         let answers = Arc::new(Mailbox::new());
@@ -157,18 +160,8 @@ impl Backend for Client {
         Exchange::ByRank(self)
     }
 
-    /// The fence has no `PMIX_TIMEOUT`: with one, some ranks hang on and others get a false success.
     fn barrier(&self, number: u32, object: &[u8], _: Sink<'_>) -> Result<()> {
-        let (key, neighbours) = (self.key(number), self.neighbours.as_deref().unwrap_or_default());
-        self.commit(&key, object)?;
-        if let Some(gate) =
-            self.gate.get_or_init(|| Gate::open(self.node_dir.as_ref()?, "arrivals", neighbours.len()))
-        {
-            let launcher_is_gone = || self.pmix.commit().is_err();
-            gate.pass(number, launcher_is_gone, || self.probe(&key, neighbours).len() == neighbours.len());
-        }
-        let advice = "Another rank or a launcher daemon has probably died; its own message may be above";
-        self.pmix.fence(&[RANK_WILDCARD]).map_err(|failure| Error::from(failure).with_advice(advice))
+        self.pass_barrier(number, object)
     }
 
     fn group_barrier(
@@ -182,12 +175,10 @@ impl Backend for Client {
         if self.job.name.starts_with(b"slurm.pmix.") {
             return None;
         }
-        let group = short_hash(
-            &ranks.iter().flat_map(|rank| rank.to_le_bytes()).chain(tag.iter().copied()).collect::<Vec<u8>>(),
-        );
+        let group = short_hash(&[&objects::from_ranks(ranks.iter().copied()), tag].concat());
         let number =
             *self.group_barriers.lock().entry(group.clone()).and_modify(|number| *number += 1).or_default();
-        let key = format!("{}.g{group}-{number}", self.prefix);
+        let key = format!("shim.g{group}-{number}");
         let mut exchange = || {
             self.commit(&key, object)?;
             self.pmix.fence(ranks)?;
@@ -197,12 +188,13 @@ impl Backend for Client {
     }
 
     fn arrived(self: Arc<Self>, number: u32, ranks: &[u32]) -> Option<Vec<u32>> {
-        let ranks = ranks.to_vec();
+        let is_one_node = self.neighbours.as_ref().is_some_and(|ranks| ranks.len() == self.job.size as usize);
+        let ranks = (self.sees_other_nodes || is_one_node).then(|| ranks.to_vec())?;
         if ranks.is_empty() {
             return Some(ranks);
         }
         // Asking can itself block, on a lock that a stopped server holds.
-        signals::within(Duration::from_secs(10), move || self.probe(&self.key(number), &ranks))
+        signals::within(Duration::from_secs(10), move || self.probe(&object_key(number), &ranks))
     }
 
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()> {

@@ -22,9 +22,7 @@ impl Client {
         if !is_keeper || launcher::variable("PRTE_LAUNCHED").is_none() {
             return;
         }
-        // This wait must never be the one that the watchdog reports.
-        let limits = config::get().stall.into_iter().chain(config::get().timeout);
-        let deadline = Instant::now() + limits.map(|limit| limit / 2).fold(LONGEST, Duration::min);
+        let deadline = Instant::now() + config::get().short_of_a_stall(LONGEST);
         // Worked out alone, since sharing the work would bring the folder back.
         let Some(layout) = placement::from_hosts(&self.pmix, self.job.size) else { return };
 

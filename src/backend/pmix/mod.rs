@@ -1,5 +1,6 @@
 //! PMIx, through a libpmix of any version from 2.2 on that is found at run time.
 
+mod barrier;
 mod client;
 mod gate;
 mod linger;
@@ -11,7 +12,7 @@ mod spawn;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Backend;
 use super::search::{self, Candidate, Search};
@@ -26,7 +27,6 @@ use crate::workaround::{self, Planned};
 
 pub struct Pmix;
 
-static INITS: AtomicU32 = AtomicU32::new(0);
 static SEARCH: Search = Search { names: &["libpmix.so.2", "libpmix.so"], ask_launcher: true, usual_places };
 
 fn usual_places() -> Vec<PathBuf> {
@@ -60,11 +60,8 @@ impl Provider for Pmix {
         let out_of_reach = stores.into_iter().find_map(variable).filter(is_out_of_reach);
         let out_of_reach =
             out_of_reach.map(|folder| format!("the shared-memory store in {folder} is out of reach"));
-        let is_again = (INITS.load(Ordering::Relaxed) > 0)
-            .then_some("this is a second init, in which PMIx 4 finds its store empty");
         let plans = [
-            workaround::PMIX_HASH_STORE
-                .plan(out_of_reach.as_deref().or(is_again), &[("PMIX_MCA_gds", "hash")]),
+            workaround::PMIX_HASH_STORE.plan(out_of_reach.as_deref(), &[("PMIX_MCA_gds", "hash")]),
             workaround::PMIX_NATIVE_SECURITY.plan(None, &[("PMIX_MCA_psec", "native")]),
             workaround::PMIX_CLEAR_ENV.plan(None, &[]),
         ];
@@ -91,12 +88,19 @@ impl Provider for Pmix {
     fn connect(&self, mut joining: Joining<'_>) -> Result<Arc<dyn Backend>> {
         const ADVICE: &str = "The launcher's PMIx server on this node does not answer. Check that its \
             daemon is running, and that the PMIX_* variables were not inherited from another job";
+        static HAS_CONNECTED: AtomicBool = AtomicBool::new(false);
+        if HAS_CONNECTED.swap(true, Ordering::Relaxed) {
+            return Err(Error::failed(
+                "this process has finalized, and PMIx servers often hang when a process connects again. \
+                 Start it through `pmishim run`, which stays connected",
+            ));
+        }
         joining.now("PMIx_Init waits for the server", Scope::Node, ADVICE);
         let Opened { library, file, version } = joining.library();
         let major = release(&version).map_or(u32::MAX, |(major, _)| major);
         let pmix = pmix::Client::connect(library.keep(), major)
             .map_err(|failure| explain_failed_init(&failure, &file, &version))?;
-        let client = client::Client::new(pmix, INITS.fetch_add(1, Ordering::Relaxed))?;
+        let client = client::Client::new(pmix)?;
         if joining.workarounds.iter().any(|plan| *plan.workaround == workaround::PMIX_CLEAR_ENV) {
             // PMIX_MCA_* are settings, which a nested job should keep.
             let is_launchers = |name: &[u8]| name.starts_with(b"PMIX_") && !name.starts_with(b"PMIX_MCA_");

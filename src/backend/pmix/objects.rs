@@ -1,8 +1,4 @@
-//! How a rank's object is stored in PMIx.
-//!
-//! Every rank commits one at every barrier, under a new key, even with nothing to say. So no get asks for
-//! a key that may be absent, which hangs or takes seconds (flux-core#2684), and the key doubles as the
-//! rank's mark of arrival.
+//! How an object is stored in PMIx.
 
 use crate::error::{Error, Result};
 
@@ -33,4 +29,12 @@ pub fn get(key: &str, mut get: impl FnMut(&str) -> Result<Vec<u8>>) -> Result<Ve
         object.extend(part);
     }
     Ok(object)
+}
+
+pub fn from_ranks(ranks: impl IntoIterator<Item = u32>) -> Vec<u8> {
+    ranks.into_iter().flat_map(u32::to_le_bytes).collect()
+}
+
+pub fn to_ranks(object: &[u8]) -> Vec<u32> {
+    object.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
 }

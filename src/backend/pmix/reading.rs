@@ -20,22 +20,22 @@ impl Client {
 
 impl Objects for Client {
     fn read(&self, barrier: u32, rank: u32) -> Result<Vec<u8>> {
-        self.get(rank, &self.key(barrier))
+        self.object_of(barrier, rank)
     }
 
     /// With PMIx 5 every get is a round trip to the node's server, so one rank reads for all.
     fn read_all(&self, barrier: u32, sink: Sink<'_>) -> Result<()> {
-        let (key, mut ranks) = (self.key(barrier), 0..self.job.size);
+        let mut ranks = 0..self.job.size;
         let file = self.shared(&format!("objects-{barrier}"), |write| {
             ranks.clone().try_for_each(|rank| {
-                let object = self.get(rank, &key)?;
+                let object = self.object_of(barrier, rank)?;
                 write(&(object.len() as u32).to_le_bytes());
                 write(&object);
                 Ok(())
             })
         })?;
         let Some(mut file) = file else {
-            return ranks.try_for_each(|rank| sink(rank, &self.get(rank, &key)?));
+            return ranks.try_for_each(|rank| sink(rank, &self.object_of(barrier, rank)?));
         };
         let (mut length, mut object) = ([0; 4], Vec::new());
         let unreadable =

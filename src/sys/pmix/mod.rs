@@ -1,10 +1,10 @@
 //! A PMIx client over a library that was loaded at run time.
 
+mod fence;
 pub mod types;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fmt, ptr};
 
 pub use self::types::Datum;
@@ -61,6 +61,7 @@ macro_rules! functions {
             $(
                 /// # Safety
                 /// The arguments must be as pmix.h demands.
+                #[allow(dead_code, reason = "`fence_nb` is called bare, for its exact status")]
                 unsafe fn $field(&self, $($argument: $type),*) -> Result<()> {
                     // SAFETY: the caller's promise.
                     let status = self.$field.map(|function| unsafe { function($($argument),*) });
@@ -180,32 +181,6 @@ impl Client {
     pub fn commit(&self) -> Result<()> {
         // SAFETY: takes no arguments.
         unsafe { self.functions.commit() }
-    }
-
-    /// Waits for `ranks`, and collects what they committed.
-    pub fn fence(&self, ranks: &[u32]) -> Result<()> {
-        let procs: Vec<Proc> = ranks.iter().map(|&rank| self.proc(rank)).collect();
-        // SAFETY: both arrays are as long as stated.
-        unsafe {
-            self.functions.fence(procs.as_ptr(), procs.len(), &Info::new(b"pmix.collect", Value::yes()), 1)
-        }
-    }
-
-    /// Waits up to `limit` for `ranks`, and collects nothing.
-    pub fn meet(&self, ranks: &[u32], limit: Duration) {
-        static MET: Mailbox<()> = Mailbox::new();
-        unsafe extern "C" fn done(_: c_int, _: *mut c_void) {
-            MET.send(());
-        }
-        let procs: Vec<Proc> = ranks.iter().map(|&rank| self.proc(rank)).collect();
-        // SAFETY: the array is as long as stated, and PMIx packs it before it returns.
-        if unsafe {
-            self.functions.fence_nb(procs.as_ptr(), procs.len(), ptr::null(), 0, done, ptr::null_mut())
-        }
-        .is_ok()
-        {
-            MET.receive(limit);
-        }
     }
 
     /// Gets what `rank` is known to have committed. PMIx may never answer for a key that is absent.
