@@ -2,35 +2,33 @@
 //!
 //! At first every rank commits an object at each barrier, so a reader needs one get and never asks for a
 //! key that may be absent, which hangs or takes seconds (flux-core#2684). But servers keep every key, and
-//! send them all again with each fence. So in later barriers a rank with nothing to say commits nothing,
-//! and each node's leader commits a roll of the ranks that did.
+//! send them all again with each fence. So in later barriers each node's leader commits one roll for all
+//! its ranks. It has a record for each rank that put something: the rank, and its object if that is small.
+//! A rank commits a larger object itself.
 //!
-//! The object's key is also the rank's mark of arrival, so a silent rank that is kept waiting commits an
-//! empty object after all.
+//! The object's key is also the rank's mark of arrival, so a rank that is kept waiting commits after all.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
 use std::time::Duration;
 
 use super::client::Client;
 use super::gate::Gate;
-use super::objects;
 use crate::config;
 use crate::error::{Error, Result};
 use crate::sys::pmix::types::RANK_WILDCARD;
 
 /// More than Flux needs, and few enough that their keys cost little.
-const FULL_BARRIERS: u32 = 4;
+pub const FULL_BARRIERS: u32 = 4;
 const MARK_AFTER: Duration = Duration::from_millis(250);
 const GATE_PATIENCE: Duration = Duration::from_secs(1);
-const LEADER_KEY: &str = "shim.leader";
+pub const LEADER_KEY: &str = "shim.leader";
 
 /// A new key each time, since PMIx may return the old value of one that is put again.
 pub fn object_key(barrier: u32) -> String {
     format!("shim.{barrier}")
 }
 
-fn roll_key(barrier: u32) -> String {
+pub fn roll_key(barrier: u32) -> String {
     format!("shim.roll{barrier}")
 }
 
@@ -47,7 +45,10 @@ impl Client {
     fn full_barrier(&self, gate: Option<&Gate>, number: u32, object: &[u8]) -> Result<()> {
         if number == FULL_BARRIERS {
             // No leader means that this rank goes on committing at every barrier.
-            self.put(LEADER_KEY, &objects::from_ranks(gate.map(Gate::leader)))?;
+            self.put(
+                LEADER_KEY,
+                &Vec::from_iter(gate.into_iter().flat_map(|gate| gate.leader().to_le_bytes())),
+            )?;
         }
         let key = object_key(number);
         self.commit(&key, object)?;
@@ -62,51 +63,18 @@ impl Client {
     fn sparse_barrier(&self, gate: &Gate, number: u32, object: &[u8]) -> Result<()> {
         let committed = OnceCell::new();
         let commit = || committed.get_or_init(|| self.commit(&object_key(number), object)).clone();
-        if !object.is_empty() {
+        if !gate.hand_in(object) {
             commit()?;
-            gate.sign_roll(number);
         }
         let patience = config::get().short_of_a_stall(MARK_AFTER);
         gate.pass(number, patience, || commit().and_then(|()| Ok(self.pmix.commit()?)), || false)
             .map_err(with_likely_cause)?;
         if gate.leader() == self.job.rank {
-            self.commit(&roll_key(number), &objects::from_ranks(gate.roll(number)))?;
+            self.commit(&roll_key(number), &gate.roll()?)?;
         }
         // A mark that cannot be committed means a lost server, which the fence reports.
         self.pmix.fence_job(patience, || _ = commit()).map_err(with_likely_cause)
     }
-
-    /// What `rank` put before `barrier`, which has completed.
-    pub(super) fn object_of(&self, barrier: u32, rank: u32) -> Result<Vec<u8>> {
-        if barrier > FULL_BARRIERS && self.was_silent(barrier, rank)? {
-            return Ok(Vec::new());
-        }
-        self.get(rank, &object_key(barrier))
-    }
-
-    fn was_silent(&self, barrier: u32, rank: u32) -> Result<bool> {
-        let ranks_in = |owner, key: &str| self.get(owner, key).map(|object| objects::to_ranks(&object));
-        let Rolls { leaders, latest } = &mut *self.rolls.lock();
-        let leader = match leaders.get(&rank) {
-            Some(&leader) => leader,
-            None => ranks_in(rank, LEADER_KEY)?.first().copied(),
-        };
-        leaders.try_reserve(1)?;
-        leaders.insert(rank, leader);
-        let Some(leader) = leader else { return Ok(false) };
-        if latest.get(&leader).is_none_or(|(of_barrier, _)| *of_barrier != barrier) {
-            latest.insert(leader, (barrier, ranks_in(leader, &roll_key(barrier))?));
-        }
-        Ok(!latest[&leader].1.contains(&rank))
-    }
-}
-
-/// What has been read of the other nodes' rolls.
-#[derive(Default)]
-pub struct Rolls {
-    leaders: HashMap<u32, Option<u32>>,
-    /// For each leader, the roll that was read last and its barrier.
-    latest: HashMap<u32, (u32, Vec<u32>)>,
 }
 
 fn with_likely_cause(error: impl Into<Error>) -> Error {

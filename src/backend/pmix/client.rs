@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-use super::barrier::{Rolls, object_key};
+use super::barrier::object_key;
 use super::gate::Gate;
 use super::{names, objects, placement, spawn};
 use crate::backend::{Backend, Exchange, Job, Pairs, Program, Sink};
@@ -29,7 +29,8 @@ pub struct Client {
     /// `None` for a rank that is alone on its node.
     pub(super) node_dir: Option<Arc<NodeDir>>,
     pub(super) gate: OnceLock<Option<Gate>>,
-    pub(super) rolls: Mutex<Rolls>,
+    /// The leaders of the ranks that have been read after a sparse barrier.
+    pub(super) leaders: Mutex<HashMap<u32, Option<u32>>>,
     /// Under a PMIx 3 server, no rank of another node seems to have committed before the fence.
     sees_other_nodes: bool,
     group_barriers: Mutex<HashMap<String, u32>>,
@@ -66,7 +67,7 @@ impl Client {
             neighbours,
             node_dir,
             gate,
-            rolls: Mutex::default(),
+            leaders: Mutex::default(),
             sees_other_nodes: variable("PMIX_SERVER_URI4").is_some(),
             group_barriers,
             connected,
@@ -175,7 +176,9 @@ impl Backend for Client {
         if self.job.name.starts_with(b"slurm.pmix.") {
             return None;
         }
-        let group = short_hash(&[&objects::from_ranks(ranks.iter().copied()), tag].concat());
+        let group = short_hash(
+            &ranks.iter().flat_map(|rank| rank.to_le_bytes()).chain(tag.iter().copied()).collect::<Vec<u8>>(),
+        );
         let number =
             *self.group_barriers.lock().entry(group.clone()).and_modify(|number| *number += 1).or_default();
         let key = format!("shim.g{group}-{number}");

@@ -8,15 +8,18 @@ use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 use crate::node_dir::NodeDir;
+use crate::record;
 use crate::sys::counter;
 
 /// Set once the ranks are known not to share the counter, as in a container for each.
 const ABANDONED: u32 = 1 << 31;
+const TRAY_WORDS: usize = 256;
+const TRAY_BYTES: usize = 4 * (TRAY_WORDS - 1);
 
 pub struct Gate {
     arrivals: &'static AtomicU32,
-    /// For each of `ranks`, the last barrier to which it brought an object.
-    signatures: &'static [AtomicU32],
+    /// A tray for each of `ranks`: the length of its object, and the object if it fits.
+    trays: &'static [[AtomicU32; TRAY_WORDS]],
     ranks: Vec<u32>,
     /// This rank's place in `ranks`.
     place: usize,
@@ -25,9 +28,15 @@ pub struct Gate {
 impl Gate {
     pub fn open(node_dir: &NodeDir, ranks: &[u32], me: u32) -> Option<Self> {
         let place = ranks.iter().position(|&rank| rank == me)?;
-        let counters = node_dir.open("arrivals").and_then(|file| counter::map(&file, 1 + ranks.len()));
+        let counters =
+            node_dir.open("arrivals").and_then(|file| counter::map(&file, 1 + ranks.len() * TRAY_WORDS));
         let counters = counters.inspect_err(|error| log::info!("{}", node_dir.failure(error))).ok()?;
-        Some(Self { arrivals: &counters[0], signatures: &counters[1..], ranks: ranks.to_vec(), place })
+        Some(Self {
+            arrivals: &counters[0],
+            trays: counters[1..].as_chunks().0,
+            ranks: ranks.to_vec(),
+            place,
+        })
     }
 
     pub fn is_shared(&self) -> bool {
@@ -42,14 +51,31 @@ impl Gate {
         self.ranks[0]
     }
 
-    pub fn sign_roll(&self, barrier: u32) {
-        self.signatures[self.place].store(barrier, Ordering::SeqCst);
+    /// Leaves `object` for the leader's roll, and says whether it fitted. Passing the gate publishes it.
+    pub fn hand_in(&self, object: &[u8]) -> bool {
+        let ([length, words @ ..], fits) = (&self.trays[self.place], object.len() <= TRAY_BYTES);
+        length.store(object.len() as u32, Ordering::Relaxed);
+        for (word, chunk) in words.iter().zip(object.chunks(4)).filter(|_| fits) {
+            let mut bytes = [0; 4];
+            bytes[..chunk.len()].copy_from_slice(chunk);
+            word.store(u32::from_ne_bytes(bytes), Ordering::Relaxed);
+        }
+        fits
     }
 
-    /// The ranks that signed for `barrier`. Complete once the gate is passed, and until the fence.
-    pub fn roll(&self, barrier: u32) -> impl Iterator<Item = u32> {
-        let signed = self.signatures.iter().map(move |signature| signature.load(Ordering::SeqCst) == barrier);
-        self.ranks.iter().zip(signed).filter_map(|(&rank, signed)| signed.then_some(rank))
+    /// What the node's ranks handed in. Whole once the gate is passed, and until the fence.
+    pub fn roll(&self) -> Result<Vec<u8>> {
+        let mut roll = Vec::new();
+        for (rank, [length, words @ ..]) in self.ranks.iter().zip(self.trays) {
+            let bytes = words.iter().flat_map(|word| word.load(Ordering::Relaxed).to_ne_bytes());
+            let object: Vec<u8> = match length.load(Ordering::Relaxed) as usize {
+                0 => continue,
+                length @ ..=TRAY_BYTES => bytes.take(length).collect(),
+                _ => Vec::new(),
+            };
+            record::append(&mut roll, &rank.to_le_bytes(), &object)?;
+        }
+        Ok(roll)
     }
 
     /// Returns when every neighbour has reached barrier `number`. While it waits it calls `check_launcher`,
@@ -86,5 +112,26 @@ impl Gate {
             seen = self.arrivals.load(Ordering::SeqCst);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_roll_holds_objects_that_fit_and_names_those_that_do_not() {
+        let parent = tempfile::tempdir().unwrap();
+        let (folder, ranks) = (NodeDir::at(parent.path().join("job")), [2, 3, 5, 7]);
+        let gates = ranks.map(|rank| Gate::open(&folder, &ranks, rank).unwrap());
+        gates.iter().for_each(|gate| assert!(gate.hand_in(b"from the barrier before")));
+        let objects: [&[u8]; 4] = [b"", b"odd", &[7; TRAY_BYTES], &[7; TRAY_BYTES + 1]];
+        let fitted: Vec<bool> =
+            gates.iter().zip(objects).map(|(gate, object)| gate.hand_in(object)).collect();
+        assert_eq!(fitted, [true, true, true, false]);
+        let roll = gates[0].roll().unwrap();
+        let records: Vec<_> =
+            record::read(&roll).map(Result::unwrap).map(|(rank, object)| (rank[0], object)).collect();
+        assert_eq!(records, [(3, objects[1]), (5, objects[2]), (7, b"")]);
     }
 }

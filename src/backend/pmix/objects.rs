@@ -30,11 +30,3 @@ pub fn get(key: &str, mut get: impl FnMut(&str) -> Result<Vec<u8>>) -> Result<Ve
     }
     Ok(object)
 }
-
-pub fn from_ranks(ranks: impl IntoIterator<Item = u32>) -> Vec<u8> {
-    ranks.into_iter().flat_map(u32::to_le_bytes).collect()
-}
-
-pub fn to_ranks(object: &[u8]) -> Vec<u32> {
-    object.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
-}
