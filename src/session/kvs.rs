@@ -12,7 +12,7 @@ use crate::backend::{Backend, Exchange, Objects};
 use crate::error::{Error, Result};
 use crate::ranks::RankSet;
 use crate::record;
-use crate::watchdog::Watch;
+use crate::watchdog::{Scope, Watch};
 
 /// A thousand times what an MPI library puts.
 const OUTGOING_LIMIT: usize = 128 << 20;
@@ -95,7 +95,13 @@ impl Kvs {
             std::mem::take(&mut state.outgoing)
         };
         *turn = (backend.barrier(number, &object, &mut |rank, object| self.receive(number, rank, object)))
-            .and_then(|()| self.complete_groups(backend, number));
+            .and_then(|()| {
+                // Every rank has arrived, so a stall from here on is not for want of one.
+                watch.iter().for_each(|watch| {
+                    watch.update(|wait| (wait.scope, wait.advice) = (Scope::Node, super::LAUNCHER_IS_SILENT))
+                });
+                self.complete_groups(backend, number)
+            });
         watch.into_iter().for_each(|watch| watch.end(turn.is_ok()));
         turn.clone()?;
         let mut state = self.state.write();

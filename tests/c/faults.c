@@ -14,6 +14,13 @@ static void *abort_soon(void *unused)
     return unused;
 }
 
+static void *exit_soon(void *unused)
+{
+    usleep(500000);
+    _exit(0);
+    return unused;
+}
+
 /* SIGUSR1 is blocked here, so it stays pending unless a thread of the library takes it and dies of it. */
 static void signals_stay_ours(void)
 {
@@ -51,6 +58,7 @@ int main(int argc, char **argv)
         if (IS("stop-node")) usleep(300000), kill(getppid(), SIGSTOP), raise(SIGSTOP);
         if (IS("kill-daemon")) usleep(300000), kill(getppid(), SIGKILL), sleep(600);
         if (IS("abort")) pthread_create(&thread, NULL, abort_soon, NULL);
+        if (IS("exit-inside")) pthread_create(&thread, NULL, exit_soon, NULL);
         if (IS("attribute")) lib.PMI2_Info_GetNodeAttr("never put", value, sizeof value, &found, 1);
         if (IS("signals")) signals_stay_ours();
         if (IS("dlclose")) return dlclose(lib.handle), usleep(500000), puts("survived") < 0;
@@ -60,6 +68,8 @@ int main(int argc, char **argv)
         }
     } else if (IS("abort")) {
         sleep(600);
+    } else if (IS("exit-inside")) {
+        sleep(2);
     }
     if (IS("keys")) usleep(faulty ? 0 : 300000), lib.PMI_KVS_Put(kvsname, TEXT("second.%d", rank), "late");
     int status = lib.PMI_Barrier();

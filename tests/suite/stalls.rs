@@ -91,6 +91,13 @@ tests!(
         job.run(&[&client("faults"), "exit", "1", "1", "6"])?.fails().never("barrier gave 0");
     }
 
+    fn a_leader_that_dies_with_its_nodes_puts_fails_the_barrier() {
+        let job = seven_ranks(OpenMpi4).env("PMISHIM_TIMEOUT", "3").time_limit(25);
+        let unnoticed =
+            ["sh", "-c", "\"$@\"; sleep 60", "sh", &client("faults"), "exit-inside", "3", "3", "6"];
+        job.run(&unnoticed)?.fails().says("timed out after 3 s in PMI_Barrier #8").never("barrier gave 0");
+    }
+
     fn under_pmix_3_missing_ranks_are_named_only_where_it_can_tell() {
         inject(&seven_ranks(OpenMpi402), "late", 4, 4)?
             .all_ok()

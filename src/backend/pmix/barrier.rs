@@ -7,6 +7,7 @@
 //! A rank commits a larger object itself.
 //!
 //! The object's key is also the rank's mark of arrival, so a rank that is kept waiting commits after all.
+//! The roll cannot serve as a mark: PMIx merges a rank's pending questions about one peer, whatever their keys.
 
 use std::cell::OnceCell;
 use std::time::Duration;
@@ -67,10 +68,14 @@ impl Client {
             commit()?;
         }
         let patience = config::get().short_of_a_stall(MARK_AFTER);
-        gate.pass(number, patience, || commit().and_then(|()| Ok(self.pmix.commit()?)), || false)
-            .map_err(with_likely_cause)?;
+        let mark = || commit().and_then(|()| Ok(self.pmix.commit()?));
+        gate.pass(number, patience, mark, || false).map_err(with_likely_cause)?;
         if gate.leader() == self.job.rank {
             self.commit(&roll_key(number), &gate.roll()?)?;
+            gate.announce_roll(number);
+        } else {
+            // A leader that dies now would be dropped from the fence, and leave the readers no roll.
+            gate.await_roll(number, patience, mark).map_err(with_likely_cause)?;
         }
         // A mark that cannot be committed means a lost server, which the fence reports.
         self.pmix.fence_job(patience, || _ = commit()).map_err(with_likely_cause)

@@ -18,6 +18,8 @@ const TRAY_BYTES: usize = 4 * (TRAY_WORDS - 1);
 
 pub struct Gate {
     arrivals: &'static AtomicU32,
+    /// The last barrier whose roll the leader has committed.
+    rolled: &'static AtomicU32,
     /// A tray for each of `ranks`: the length of its object, and the object if it fits.
     trays: &'static [[AtomicU32; TRAY_WORDS]],
     ranks: Vec<u32>,
@@ -29,11 +31,12 @@ impl Gate {
     pub fn open(node_dir: &NodeDir, ranks: &[u32], me: u32) -> Option<Self> {
         let place = ranks.iter().position(|&rank| rank == me)?;
         let counters =
-            node_dir.open("arrivals").and_then(|file| counter::map(&file, 1 + ranks.len() * TRAY_WORDS));
+            node_dir.open("arrivals").and_then(|file| counter::map(&file, 2 + ranks.len() * TRAY_WORDS));
         let counters = counters.inspect_err(|error| log::info!("{}", node_dir.failure(error))).ok()?;
         Some(Self {
             arrivals: &counters[0],
-            trays: counters[1..].as_chunks().0,
+            rolled: &counters[1],
+            trays: counters[2..].as_chunks().0,
             ranks: ranks.to_vec(),
             place,
         })
@@ -78,41 +81,64 @@ impl Gate {
         Ok(roll)
     }
 
-    /// Returns when every neighbour has reached barrier `number`. While it waits it calls `check_launcher`,
-    /// first after `patience`.
+    pub fn announce_roll(&self, barrier: u32) {
+        self.rolled.store(barrier, Ordering::SeqCst);
+        counter::wake_all(self.rolled);
+    }
+
+    pub fn await_roll(
+        &self,
+        barrier: u32,
+        patience: Duration,
+        check_launcher: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        wait_until(self.rolled, barrier, patience, &check_launcher)
+    }
+
+    /// Returns when every neighbour has reached barrier `number`.
     pub fn pass(
         &self,
         number: u32,
-        mut patience: Duration,
+        patience: Duration,
         check_launcher: impl Fn() -> Result<()>,
         launcher_saw_all: impl Fn() -> bool,
     ) -> Result<()> {
         let all = number.checked_mul(self.ranks.len() as u32).filter(|&all| all < ABANDONED);
         let all =
             all.ok_or_else(|| Error::failed("this node's ranks pass the limit of 2^31 barrier calls"))?;
-        let mut seen = self.arrivals.fetch_add(1, Ordering::SeqCst) + 1;
-        if seen == all {
+        let arrived = self.arrivals.fetch_add(1, Ordering::SeqCst) + 1;
+        if arrived == all {
             counter::wake_all(self.arrivals);
         }
-        // Once one barrier has been passed, the counter is known to be shared.
-        let in_doubt = seen == 1;
-        let is_short = || self.arrivals.load(Ordering::SeqCst) < all;
-        let mut since = Instant::now();
-        while seen < all {
-            counter::sleep(self.arrivals, seen, patience.saturating_sub(since.elapsed()));
-            if since.elapsed() >= patience && is_short() {
-                check_launcher()?;
-                if in_doubt && launcher_saw_all() && is_short() {
-                    log::info!("this node's ranks share no folder, so a barrier may miss a rank that exits");
-                    self.arrivals.fetch_or(ABANDONED, Ordering::SeqCst);
-                    counter::wake_all(self.arrivals);
-                }
-                (patience, since) = ((patience * 2).min(Duration::from_secs(8)), Instant::now());
+        wait_until(self.arrivals, all, patience, &|| {
+            check_launcher()?;
+            // Once one barrier has been passed, the counter is known to be shared.
+            if arrived == 1 && launcher_saw_all() && self.arrivals.load(Ordering::SeqCst) < all {
+                log::info!("this node's ranks share no folder, so a barrier may miss a rank that exits");
+                self.arrivals.fetch_or(ABANDONED, Ordering::SeqCst);
+                counter::wake_all(self.arrivals);
             }
-            seen = self.arrivals.load(Ordering::SeqCst);
-        }
-        Ok(())
+            Ok(())
+        })
     }
+}
+
+/// Waits for `count` to reach `goal`. Calls `when_slow` after `patience`, and then at growing intervals.
+fn wait_until(
+    count: &AtomicU32,
+    goal: u32,
+    mut patience: Duration,
+    when_slow: &dyn Fn() -> Result<()>,
+) -> Result<()> {
+    let mut since = Instant::now();
+    while let Some(seen) = Some(count.load(Ordering::SeqCst)).filter(|&seen| seen < goal) {
+        if since.elapsed() >= patience {
+            when_slow()?;
+            (patience, since) = ((patience * 2).min(Duration::from_secs(8)), Instant::now());
+        }
+        counter::sleep(count, seen, patience.saturating_sub(since.elapsed()));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -50,7 +50,8 @@ impl Client {
         (0..self.job.size).try_for_each(|rank| match self.leader_of(barrier, rank)? {
             None => sink(rank, &self.get(rank, &key)?),
             Some(leader) if leader == rank => self.read_roll(barrier, leader, None, sink),
-            Some(_) => Ok(()),
+            // Shows the neighbours who wait for this that it is getting on.
+            Some(_) => sink(rank, &[]),
         })
     }
 }
