@@ -1,7 +1,9 @@
 //! Lists the files that may be a back end's library, best first.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::config::{self, BackendKind};
@@ -67,8 +69,8 @@ impl Search {
     /// Reads no further than it must, since the kernel takes a millisecond to list a launcher's mappings.
     fn mapped_by(&self, pid: u32) -> Option<PathBuf> {
         let maps = BufReader::new(File::open(format!("/proc/{pid}/maps")).ok()?);
-        maps.lines().map_while(Result::ok).find_map(|line| {
-            let file = Path::new(&line[line.find('/')?..]);
+        maps.split(b'\n').map_while(Result::ok).find_map(|line| {
+            let file = Path::new(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]));
             (self.matches(file) && file.exists()).then(|| file.to_owned())
         })
     }
@@ -99,4 +101,18 @@ pub fn system_folders(subfolders: &[&str]) -> Vec<PathBuf> {
         [&format!("/usr/lib/{architecture}-linux-gnu"), "/usr/lib64", "/usr/local/lib", "/usr/local/lib64"]
             .map(PathBuf::from);
     roots.iter().flat_map(|root| subfolders.iter().map(|subfolder| root.join(subfolder))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapped_path_need_not_be_utf_8() {
+        let folder = tempfile::tempdir().unwrap();
+        let library = folder.path().canonicalize().unwrap().join(OsStr::from_bytes(b"libsought.so.\xff"));
+        crate::sys::counter::map(&File::create_new(&library).unwrap(), 1).unwrap();
+        let search = Search { names: &["libsought.so"], ask_launcher: true, usual_places: Vec::new };
+        assert_eq!(search.mapped_by(std::process::id()), Some(library));
+    }
 }
