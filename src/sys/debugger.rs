@@ -1,12 +1,15 @@
 //! Waits for a debugger or SIGCONT. The process keeps running, since launchers react to stopped ranks.
 
 use std::ffi::c_int;
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-use std::{io, mem, ptr};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{mem, ptr};
 
 use super::process;
-use super::signals::SignalSet;
+use super::signals::{self, SignalSet};
 
 static CONTINUED: AtomicBool = AtomicBool::new(false);
 
@@ -29,11 +32,14 @@ pub fn wait(announce: impl FnOnce()) {
     // Under Yama only ancestors may attach, unless the process allows more.
     allow_tracer(libc::PR_SET_PTRACER_ANY);
 
+    let sentry = post_sentry().inspect_err(|error| log::info!("a brief attach may go unnoticed: {error}"));
     announce();
     while !CONTINUED.load(Ordering::Relaxed) && process::status_field("self", "TracerPid").unwrap_or(0) == 0 {
-        if nap_was_held_up() {
-            break;
-        }
+        thread::sleep(Duration::from_millis(20));
+    }
+    if let Ok((line, sentry)) = sentry {
+        _ = line.shutdown(std::net::Shutdown::Both);
+        _ = sentry.join();
     }
 
     allow_tracer(0);
@@ -42,14 +48,21 @@ pub fn wait(announce: impl FnOnce()) {
     unsafe { libc::sigaction(libc::SIGCONT, &previous_action, ptr::null_mut()) };
 }
 
-/// A debugger that attaches and detaches again never lets us see it, but it interrupts the nap and
-/// makes it long. A signal handler only interrupts it, and a busy machine only makes it long.
-fn nap_was_held_up() -> bool {
-    const NAP: Duration = Duration::from_millis(20);
-    let start = Instant::now();
-    let interrupted =
-        SignalSet::of(&[]).take(NAP).is_err_and(|error| error.kind() == io::ErrorKind::Interrupted);
-    interrupted && start.elapsed() > 3 * NAP
+/// A debugger that attaches and detaches again never shows in `TracerPid`, but its stop interrupts a socket
+/// read that has a time limit (signal(7)). The thread blocks all signals, so no handler does that.
+fn post_sentry() -> io::Result<(UnixStream, JoinHandle<()>)> {
+    let (mut ours, mut theirs) = UnixStream::pair()?;
+    theirs.set_read_timeout(Some(Duration::from_secs(365 * 24 * 3600)))?;
+    let watch = move || {
+        _ = theirs.write(&[0]);
+        if theirs.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {
+            CONTINUED.store(true, Ordering::Relaxed);
+        }
+    };
+    let sentry = signals::spawn("pmishim-pause", Box::new(watch))?;
+    // It must be running before anyone is told to attach.
+    _ = ours.read_exact(&mut [0]);
+    Ok((ours, sentry))
 }
 
 fn allow_tracer(tracer: libc::c_ulong) {
