@@ -57,12 +57,16 @@ fn main() {
     }
 }
 
-/// From the first rank's start to the last rank's end.
+/// Milliseconds from the first rank's start to the last rank's end, if each rank gave both in nanoseconds.
+fn span<'a>(stamps: impl Iterator<Item = &'a str>, ranks: u32) -> Option<f64> {
+    let times: Vec<u64> = stamps.filter_map(|stamp| stamp.parse().ok()).collect();
+    let nanoseconds = times.iter().max()? - times.iter().min()?;
+    (times.len() == 2 * ranks as usize).then_some(nanoseconds as f64 / 1e6)
+}
+
 fn timed(job: &Job, work: &str, count: u32) -> Sample {
     let outcome = job.run(&[&compile("bench", "bench", &["-O2"]), work, &count.to_string()])?;
-    let times = || outcome.stdout.split_whitespace().filter_map(|word| word.parse::<u64>().ok());
-    let succeeded = outcome.status.success() && times().count() == 2 * outcome.size as usize;
-    Ok(times().max().zip(times().min()).filter(|_| succeeded).map(|(end, start)| (end - start) as f64 / 1e6))
+    Ok(span(outcome.stdout.split_whitespace(), outcome.size).filter(|_| outcome.status.success()))
 }
 
 /// Linked to the launcher's own libpmix, which is also the one that the library picks.
@@ -208,14 +212,7 @@ impl Bench {
             let sample = move || {
                 let command = [&["sh", "-c", "date +%s%N; exec \"$@\"", "sh"], prefix, &[program]].concat();
                 let outcome = launcher.with(Placement::ONE_NODE).env("LD_LIBRARY_PATH", "").run(&command)?;
-                let times = || {
-                    outcome
-                        .stdout
-                        .lines()
-                        .filter_map(|line| line.trim_end_matches(" of 4").parse::<u64>().ok())
-                };
-                Ok((times().count() == 8)
-                    .then(|| (times().max().unwrap() - times().min().unwrap()) as f64 / 1e6))
+                Ok(span(outcome.stdout.lines().map(|line| line.trim_end_matches(" of 4")), outcome.size))
             };
             (name.to_owned(), Box::new(sample))
         };

@@ -20,15 +20,13 @@ impl super::Session {
         let others: Vec<u32> = [1, size / 2, size - 1].map(|distance| (rank + distance) % size).into();
         let arrived = || self.chosen.backend.clone().arrived(self.kvs.barriers_started() + 1, &others);
         let start = Instant::now();
-        while let Some(arrived) =
-            arrived().filter(|arrived| !arrived.is_empty() || start.elapsed() < PATIENCE)
-        {
-            if !arrived.is_empty() {
-                return true;
+        loop {
+            match arrived() {
+                Some(ranks) if !ranks.is_empty() => return true,
+                Some(_) if start.elapsed() < PATIENCE => std::thread::sleep(PATIENCE / 20),
+                _ => return false,
             }
-            std::thread::sleep(PATIENCE / 20);
         }
-        false
     }
 }
 

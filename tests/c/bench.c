@@ -63,7 +63,6 @@ static void repeat(const char *key, int count)
 
 int main(int argc, char **argv)
 {
-#define IS(name) (strcmp(argv[1], name) == 0)
     CHECK(argc == 3);
     const int count = atoi(argv[2]);
     long start = now();

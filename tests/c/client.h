@@ -43,6 +43,7 @@ static char kvsname[256];
 #define CHECK(condition) do { if (!(condition)) FAIL("%s", #condition); } while (0)
 #define EXPECT(wanted, call) do { int got = (call); if (got != (wanted)) FAIL("%s gave %d", #call, got); } while (0)
 #define OK(call) EXPECT(PMI_SUCCESS, call)
+#define IS(name) (strcmp(argv[1], name) == 0)
 #define SAME(wanted, got)                                                    \
     do {                                                                     \
         const char *wanted_ = (wanted), *got_ = (got);                       \

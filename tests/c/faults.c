@@ -5,8 +5,6 @@
 #include <pthread.h>
 #include <signal.h>
 
-#define IS(name) (strcmp(argv[1], name) == 0)
-
 static void *abort_soon(void *unused)
 {
     usleep(500000);

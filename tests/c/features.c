@@ -162,7 +162,6 @@ static void put_until_refused(void)
 
 int main(int argc, char **argv)
 {
-#define IS(name) (strcmp(argv[1], name) == 0)
     load();
     if (argc > 1 && IS("early-limit")) return lib.PMI_KVS_Get_value_length_max(&size) || size != 1024;
     int spawned = join();

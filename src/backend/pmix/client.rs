@@ -74,6 +74,10 @@ impl Client {
         })
     }
 
+    pub(super) fn is_one_node(&self) -> bool {
+        self.neighbours.as_ref().is_some_and(|ranks| ranks.len() == self.job.size as usize)
+    }
+
     fn while_connected(&self) -> Option<RwLockReadGuard<'_, bool>> {
         Some(self.connected.read_recursive()).filter(|connected| **connected)
     }
@@ -122,7 +126,7 @@ impl Backend for Client {
     fn layout(&self) -> Result<Option<Layout>> {
         let Some(_connected) = self.while_connected() else { return Ok(None) };
         let (size, neighbours) = (self.job.size, self.neighbours.as_deref());
-        if neighbours.is_some_and(|neighbours| neighbours.len() == size as usize) {
+        if self.is_one_node() {
             return Ok(Some(Layout::one_node(size)));
         }
         if let Some(layout) = placement::from_mapping(&self.pmix, size, neighbours) {
@@ -191,8 +195,7 @@ impl Backend for Client {
     }
 
     fn arrived(self: Arc<Self>, number: u32, ranks: &[u32]) -> Option<Vec<u32>> {
-        let is_one_node = self.neighbours.as_ref().is_some_and(|ranks| ranks.len() == self.job.size as usize);
-        let ranks = (self.sees_other_nodes || is_one_node).then(|| ranks.to_vec())?;
+        let ranks = (self.sees_other_nodes || self.is_one_node()).then(|| ranks.to_vec())?;
         if ranks.is_empty() {
             return Some(ranks);
         }

@@ -18,7 +18,7 @@ impl Client {
         let Some(neighbours) = self.neighbours.as_deref() else { return };
         // The gate is set up by the first barrier, before which nobody has anything to read.
         let Some(gate) = self.gate.get() else { return };
-        let is_keeper = neighbours[0] == self.job.rank && neighbours.len() < self.job.size as usize;
+        let is_keeper = neighbours[0] == self.job.rank && !self.is_one_node();
         if !is_keeper || launcher::variable("PRTE_LAUNCHED").is_none() {
             return;
         }

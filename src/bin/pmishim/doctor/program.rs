@@ -32,9 +32,11 @@ struct Library {
 }
 
 pub fn examine(given: &Path) -> Result<Program> {
-    let on_path = (given.components().count() == 1).then(|| clients::find_on_path(given)).flatten();
-    let here = if given.components().count() == 1 { Path::new(".").join(given) } else { given.to_owned() };
-    let path = on_path.unwrap_or(here);
+    let path = if given.components().count() == 1 {
+        clients::find_on_path(given).unwrap_or_else(|| Path::new(".").join(given))
+    } else {
+        given.to_owned()
+    };
     let is_program = path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0);
     ensure!(is_program, "there is no program {}: it is absent, or not an executable file", given.display());
     let (_, listing) = probe::capture(Command::new("ldd").env("LC_ALL", "C").arg("-r").arg(&path))
