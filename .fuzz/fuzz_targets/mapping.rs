@@ -1,7 +1,7 @@
 //! `PMI_process_mapping`.
 #![no_main]
 
-use pmishim::layout::Layout;
+use pmishim::model::layout::Layout;
 
 libfuzzer_sys::fuzz_target!(|mapping: &[u8]| {
     let Some(layout) = Layout::parse(mapping, 100) else { return };

@@ -2,7 +2,8 @@
 #![no_main]
 
 use pmishim::backend::pmix::objects;
-use pmishim::{record, text};
+use pmishim::model::record;
+use pmishim::model::text;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut parts = bytes.split(|&byte| byte == 0xff);

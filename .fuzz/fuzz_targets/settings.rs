@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use pmishim::config::Config;
+use pmishim::settings::Config;
 
 libfuzzer_sys::fuzz_target!(|value: &[u8]| {
     let names = [

@@ -1,7 +1,7 @@
 //! Trace files.
 #![no_main]
 
-use pmishim::trace::read;
+use pmishim::observe::trace::read;
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     _ = read::records(file, |record| {

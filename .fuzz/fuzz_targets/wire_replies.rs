@@ -5,8 +5,8 @@ use std::cell::RefCell;
 
 use pmishim::backend::Keys;
 use pmishim::backend::keyed::{Keyed, Store};
-use pmishim::error::Result;
-use pmishim::wire::{self, Message};
+use pmishim::model::error::Result;
+use pmishim::protocol::wire1::{self as wire, Message};
 
 struct Replies<'a>(RefCell<&'a [u8]>);
 

@@ -2,8 +2,9 @@
 #![no_main]
 
 use pmishim::backend::Program;
-use pmishim::serve::{self, Host, Stage};
-use pmishim::{call, session};
+use pmishim::front::wire1::{self as serve, Host, Stage};
+use pmishim::observe::call;
+use pmishim::session;
 
 struct OneLineReplies;
 

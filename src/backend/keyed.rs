@@ -19,9 +19,9 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 
 use super::{Keys, Pairs};
-use crate::error::{Error, Result};
-use crate::record;
-use crate::text::{self, percent_decode, percent_encode, quoted, stable_hash};
+use crate::model::error::{Error, Result};
+use crate::model::record;
+use crate::model::text::{self, percent_decode, percent_encode, quoted, stable_hash};
 
 const MARK: &[u8] = b"%~";
 /// Room for the longest key or heading that the table above makes.
@@ -162,7 +162,7 @@ impl<S: Store> Keyed<S> {
                 Error::failed(format!("the launcher has lost part {index} of the value of {}", quoted(key)))
             };
             let part = self.store.get(&part_key(hash, index))?.ok_or_else(missing)?;
-            if encoded.len() > 3 * crate::wire::LINE_LIMIT {
+            if encoded.len() > 3 * crate::protocol::wire1::LINE_LIMIT {
                 return Err(Error::failed(format!(
                     "the value of {} is longer than any that can be put",
                     quoted(key)

@@ -11,9 +11,9 @@ mod wire;
 
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
-use crate::layout::Layout;
-use crate::node_dir::NodeDir;
+use crate::model::error::{Error, Result};
+use crate::model::layout::Layout;
+use crate::node::folder::NodeDir;
 pub use crate::sys::vendor::{Pairs, Program};
 
 /// What the launcher says about the job and this rank.
@@ -50,7 +50,7 @@ impl Job {
 pub type Sink<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
 
 /// How puts reach the other ranks. An object holds a rank's puts since the last barrier, as
-/// [records](crate::record).
+/// [records](crate::model::record).
 pub enum Exchange<'a> {
     /// The barrier itself hands every rank's object to every rank.
     Delivered,
@@ -145,7 +145,7 @@ pub trait Backend: Send + Sync {
 
 fn not_published(service: &[u8], detail: impl std::fmt::Display) -> Error {
     Error::quiet(
-        crate::error::Status::Fail,
-        format!("no service {} is published{detail}", crate::text::quoted(service)),
+        crate::model::error::Status::Fail,
+        format!("no service {} is published{detail}", crate::model::text::quoted(service)),
     )
 }

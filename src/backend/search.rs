@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::config::{self, BackendKind};
+use crate::settings::{self as config, BackendKind};
 use crate::sys::{loader, process};
 
 #[derive(Clone, Debug)]

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use super::search::{Candidate, Search};
 use super::{Backend, cray, pmix, singleton, vendor, wire};
-use crate::config::{self, BackendKind};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::observe::identity;
+use crate::observe::watchdog::{Scope, Watch};
+use crate::settings::launcher;
+use crate::settings::workaround::{self, Planned};
+use crate::settings::{self as config, BackendKind};
 use crate::sys::loader::Library;
-use crate::watchdog::{Scope, Watch};
-use crate::workaround::{self, Planned};
-use crate::{identity, launcher};
 
 /// What the environment says for or against a back end, in words.
 pub enum Evidence {

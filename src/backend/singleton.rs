@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 
 use super::select::{Evidence, Joining, Provider};
 use super::{Backend, Exchange, Job, Pairs, Program, Sink, not_published};
-use crate::config::{self, BackendKind};
-use crate::error::{Error, Result};
-use crate::launcher::{self, Claim};
-use crate::layout::Layout;
-use crate::text::quoted;
+use crate::model::error::{Error, Result};
+use crate::model::layout::Layout;
+use crate::model::text::quoted;
+use crate::settings::launcher::{self, Claim};
+use crate::settings::{self as config, BackendKind};
 
 pub struct Singleton;
 

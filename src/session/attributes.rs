@@ -12,13 +12,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Session, check_key};
-use crate::call::Call;
-use crate::error::Result;
-use crate::layout::MAPPING_KEY;
-use crate::node_dir::{Backoff, NodeDir};
-use crate::text::quoted;
-use crate::watchdog::Scope;
-use crate::{identity, record, sys};
+use crate::model::error::Result;
+use crate::model::layout::MAPPING_KEY;
+use crate::model::record;
+use crate::model::text::quoted;
+use crate::node::folder::{Backoff, NodeDir};
+use crate::observe::call::Call;
+use crate::observe::identity;
+use crate::observe::watchdog::Scope;
+use crate::sys;
 
 pub struct Node {
     /// `None` if the launcher does not say.

@@ -9,10 +9,10 @@ use parking_lot::{Mutex, RwLock};
 
 use super::store::{Stamp, Store};
 use crate::backend::{Backend, Exchange, Objects};
-use crate::error::{Error, Result};
-use crate::ranks::RankSet;
-use crate::record;
-use crate::watchdog::{Scope, Watch};
+use crate::model::error::{Error, Result};
+use crate::model::ranks::RankSet;
+use crate::model::record;
+use crate::observe::watchdog::{Scope, Watch};
 
 /// A thousand times what an MPI library puts.
 const OUTGOING_LIMIT: usize = 128 << 20;
@@ -177,7 +177,7 @@ impl Kvs {
         }
         let is_known = || self.known(key, |_| ()).is_ok();
         let earlier_owner = self.state.read().store.get(key).map(|entry| entry.stamp().rank);
-        let numbers = key.split(|byte| !byte.is_ascii_digit()).filter_map(crate::text::number::<u32>);
+        let numbers = key.split(|byte| !byte.is_ascii_digit()).filter_map(crate::model::text::number::<u32>);
         for rank in hint
             .into_iter()
             .chain(earlier_owner)

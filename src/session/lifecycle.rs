@@ -8,10 +8,16 @@ use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use super::Session;
 use crate::backend::Backend;
 use crate::backend::select::{self, Failure};
-use crate::call::Call;
-use crate::error::{Error, Result, Status};
-use crate::watchdog::{self, Scope, Wait};
-use crate::{config, identity, pause, sys, text, trace, workaround};
+use crate::model::error::{Error, Result, Status};
+use crate::model::text;
+use crate::observe::call::Call;
+use crate::observe::identity;
+use crate::observe::pause;
+use crate::observe::trace;
+use crate::observe::watchdog::{self, Scope, Wait};
+use crate::settings as config;
+use crate::settings::workaround;
+use crate::sys;
 
 static CURRENT: RwLock<Option<Arc<Session>>> = RwLock::new(None);
 /// Held during init and finalize. A failed init stays failed, since a second `PMIx_Init` then crashes.
@@ -93,10 +99,14 @@ pub fn traced_abort(
     code: i32,
     message: Option<&[u8]>,
 ) -> ! {
-    _ = crate::call::run::<()>(function, &[(first.0, first.1.into()), ("message", message.into())], |call| {
-        call.enter(None);
-        abort(code, message.unwrap_or_default())
-    });
+    _ = crate::observe::call::run::<()>(
+        function,
+        &[(first.0, first.1.into()), ("message", message.into())],
+        |call| {
+            call.enter(None);
+            abort(code, message.unwrap_or_default())
+        },
+    );
     // Only a forked child gets here.
     abort(code, message.unwrap_or_default())
 }

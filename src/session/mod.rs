@@ -19,12 +19,12 @@ pub use self::spaces::Space;
 use self::spaces::Spaces;
 use crate::backend::select::Chosen;
 use crate::backend::{Backend, Job, Pairs, Program};
-use crate::call::Call;
-use crate::config;
-use crate::error::{Error, Result, Status};
-use crate::layout::MAPPING_KEY;
-use crate::text::quoted;
-use crate::watchdog::{Scope, Wait, Watch};
+use crate::model::error::{Error, Result, Status};
+use crate::model::layout::MAPPING_KEY;
+use crate::model::text::quoted;
+use crate::observe::call::Call;
+use crate::observe::watchdog::{Scope, Wait, Watch};
+use crate::settings as config;
 
 /// Limits count the NUL.
 pub const KEY_MAX: usize = 256;

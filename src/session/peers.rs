@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::backend::{Backend, Job};
-use crate::ranks::RankSet;
-use crate::text::counted;
-use crate::watchdog;
+use crate::model::ranks::RankSet;
+use crate::model::text::counted;
+use crate::observe::watchdog;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const HOSTS_SHOWN: usize = 12;

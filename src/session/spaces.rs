@@ -16,9 +16,9 @@ use parking_lot::Mutex;
 
 use super::Session;
 use crate::backend::Exchange;
-use crate::call::Call;
-use crate::error::{Error, Result, Status};
-use crate::text::{quoted, short_hash};
+use crate::model::error::{Error, Result, Status};
+use crate::model::text::{quoted, short_hash};
+use crate::observe::call::Call;
 
 /// The job's space, or a created one by the `RANK.N` of its creation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

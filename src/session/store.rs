@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 /// Over a million ranks' worth of four full values each.
 const SIZE_LIMIT: u64 = 4 << 30;

@@ -25,7 +25,9 @@ pub fn is_privileged() -> bool {
 pub fn status_field(process: &str, field: &str) -> Option<u32> {
     let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
     let mut lines = status.split(|&byte| byte == b'\n');
-    crate::text::number(lines.find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b":"))?)
+    crate::model::text::number(
+        lines.find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b":"))?,
+    )
 }
 
 pub fn is_writable(path: &std::path::Path) -> bool {

@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::loader::Library;
 use super::{c_string, reentry, until_nul};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 /// `PMI_keyval_t`.
 #[repr(C)]

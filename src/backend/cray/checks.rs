@@ -1,9 +1,10 @@
 //! Compares the apinfo with where this rank really runs. Cray's library hangs when they disagree.
 
 use super::apinfo::{self, Apinfo};
-use crate::launcher::{self, Claim, number, variable};
-use crate::text::{counted, quoted};
-use crate::{identity, sys};
+use crate::model::text::{counted, quoted};
+use crate::observe::identity;
+use crate::settings::launcher::{self, Claim, number, variable};
+use crate::sys;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Finding {

@@ -6,8 +6,8 @@
 use crate::backend::keyed::Store;
 use crate::backend::vendor::pmi2::Library;
 use crate::backend::{Job, Sink};
-use crate::error::{Error, Result};
-use crate::text::{self, percent_decode, percent_encode};
+use crate::model::error::{Error, Result};
+use crate::model::text::{self, percent_decode, percent_encode};
 
 /// Cray's output is not in rank order, so each contribution begins with its rank.
 pub fn by_allgather(library: &Library, job: &Job, object: &[u8], delivered: Sink<'_>) -> Result<()> {

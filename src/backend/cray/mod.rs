@@ -20,14 +20,14 @@ use super::search::{Candidate, Search};
 use super::select::{Evidence, Joining, Opened, Provider};
 use super::vendor::{self, pmi2};
 use super::{Backend, Exchange, Job, Pairs, Program, Sink};
-use crate::config::{self, BackendKind};
-use crate::error::{Error, Result};
-use crate::identity;
-use crate::launcher::{self, number, variable};
-use crate::layout::Layout;
+use crate::model::error::{Error, Result};
+use crate::model::layout::Layout;
+use crate::observe::identity;
+use crate::observe::watchdog::Scope;
+use crate::settings::launcher::{self, number, variable};
+use crate::settings::workaround::{self, Planned};
+use crate::settings::{self as config, BackendKind};
 use crate::sys::vendor::Vendor;
-use crate::watchdog::Scope;
-use crate::workaround::{self, Planned};
 
 pub struct Cray;
 

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use super::client::Client;
 use super::gate::Gate;
-use crate::config;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::settings as config;
 use crate::sys::pmix::types::RANK_WILDCARD;
 
 /// More than Flux needs, and few enough that their keys cost little.

@@ -11,15 +11,15 @@ use super::barrier::object_key;
 use super::gate::Gate;
 use super::{names, objects, placement, spawn};
 use crate::backend::{Backend, Exchange, Job, Pairs, Program, Sink};
-use crate::error::{Error, Result};
-use crate::launcher::variable;
-use crate::layout::Layout;
-use crate::node_dir::NodeDir;
+use crate::model::error::{Error, Result};
+use crate::model::layout::Layout;
+use crate::model::text::short_hash;
+use crate::node::folder::NodeDir;
+use crate::settings::launcher::variable;
 use crate::sys::mailbox::Mailbox;
 use crate::sys::pmix::types::RANK_WILDCARD;
 use crate::sys::pmix::{self, Datum};
 use crate::sys::signals;
-use crate::text::short_hash;
 
 pub struct Client {
     pub(super) pmix: pmix::Client,

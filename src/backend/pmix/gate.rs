@@ -6,9 +6,9 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, Result};
-use crate::node_dir::NodeDir;
-use crate::record;
+use crate::model::error::{Error, Result};
+use crate::model::record;
+use crate::node::folder::NodeDir;
 use crate::sys::counter;
 
 /// Set once the ranks are known not to share the counter, as in a container for each.

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use super::client::Client;
 use super::gate::Gate;
 use super::placement;
-use crate::node_dir::Backoff;
-use crate::{config, launcher};
+use crate::node::folder::Backoff;
+use crate::settings as config;
+use crate::settings::launcher;
 
 const LONGEST: Duration = Duration::from_secs(10);
 

@@ -17,13 +17,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::Backend;
 use super::search::{self, Candidate, Search};
 use super::select::{Evidence, Joining, Opened, Provider};
-use crate::error::{Error, Result};
-use crate::launcher::variable;
+use crate::model::error::{Error, Result};
+use crate::observe::watchdog::Scope;
+use crate::settings::launcher::variable;
+use crate::settings::workaround::{self, Planned};
 use crate::sys::environment;
 use crate::sys::loader::Library;
 use crate::sys::pmix::{self, types};
-use crate::watchdog::Scope;
-use crate::workaround::{self, Planned};
 
 pub struct Pmix;
 

@@ -1,9 +1,9 @@
 //! The name service.
 
 use crate::backend::not_published;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::text::short_hash;
 use crate::sys::pmix::{Client, Datum, Failure, types};
-use crate::text::short_hash;
 
 pub fn publish(pmix: &Client, service: &[u8], port: &[u8]) -> Result<()> {
     pmix.publish(&service_key(service), port).map_err(|failure| explain(service, failure))

@@ -1,6 +1,6 @@
 //! How an object is stored in PMIx.
 
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 /// An object of 4.2 MB crashes Open MPI 4's mpirun and hangs Slurm.
 const PART_LIMIT: usize = 1 << 20;

@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 
-use crate::layout::Layout;
+use crate::model::layout::Layout;
+use crate::model::text;
 use crate::sys::pmix::types::RANK_WILDCARD;
 use crate::sys::pmix::{Client, Datum};
-use crate::text;
 
 fn job_text(pmix: &Client, rank: u32, key: &str) -> Option<Vec<u8>> {
     if let Datum::Bytes(text) = pmix.job_data(rank, key).ok()? { Some(text) } else { None }
@@ -29,7 +29,7 @@ pub fn neighbours(pmix: &Client, size: u32) -> Option<Vec<u32>> {
 
 /// Slurm's ready-made mapping, if it is there and agrees with the `neighbours`.
 pub fn from_mapping(pmix: &Client, size: u32, neighbours: Option<&[u32]>) -> Option<Layout> {
-    crate::launcher::slurm_step()?;
+    crate::settings::launcher::slurm_step()?;
     let layout = Layout::parse(&job_text(pmix, RANK_WILDCARD, "pmix.anlmap")?, size)?;
     neighbours.is_none_or(|neighbours| layout.neighbours(pmix.rank()) == neighbours).then_some(layout)
 }

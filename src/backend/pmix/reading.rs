@@ -6,8 +6,8 @@ use std::io::{BufReader, Read};
 use super::barrier::{FULL_BARRIERS, LEADER_KEY, object_key, roll_key};
 use super::client::Client;
 use crate::backend::{Objects, Sink};
-use crate::error::{Error, Result};
-use crate::record;
+use crate::model::error::{Error, Result};
+use crate::model::record;
 
 impl Client {
     /// Has one rank of the node do `work`, which writes its result, and gives every rank that result.

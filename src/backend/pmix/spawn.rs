@@ -1,11 +1,12 @@
 //! Spawning through PMIx. It has no preput, so those keys travel in the new job's environment.
 
 use crate::backend::{Pairs, Program};
-use crate::config::SPAWN_VARIABLE;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::record;
+use crate::model::text::{percent_decode, percent_encode, quoted};
+use crate::settings::SPAWN_VARIABLE;
+use crate::settings::launcher;
 use crate::sys::pmix::{Client, types};
-use crate::text::{percent_decode, percent_encode, quoted};
-use crate::{launcher, record};
 
 /// Linux refuses to start a program with a longer variable.
 const VARIABLE_LIMIT: usize = 128 * 1024 - 1;

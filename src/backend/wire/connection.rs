@@ -5,10 +5,10 @@ use std::net::TcpStream;
 
 use parking_lot::Mutex;
 
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::text::quoted;
+use crate::protocol::wire1::{self as wire, Message};
 use crate::sys::socket::Socket;
-use crate::text::quoted;
-use crate::wire::{self, Message};
 
 /// No server has more to say than one value, and we put none over 1024 bytes.
 const REPLY_LIMIT: usize = 1 << 20;

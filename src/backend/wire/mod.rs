@@ -10,14 +10,14 @@ use self::connection::{Connection, succeeded};
 use super::keyed::{self, Keyed, Store};
 use super::select::{Evidence, Joining, Provider};
 use super::{Backend, Exchange, Job, Pairs, Program, Sink, not_published};
-use crate::error::{Error, Result};
-use crate::launcher::{number, variable};
-use crate::layout::{Layout, MAPPING_KEY};
-use crate::node_dir::NodeDir;
+use crate::model::error::{Error, Result};
+use crate::model::layout::{Layout, MAPPING_KEY};
+use crate::model::text::{self, quoted};
+use crate::node::folder::NodeDir;
+use crate::observe::watchdog::Scope;
+use crate::protocol::wire1::{self as wire, Message};
+use crate::settings::launcher::{number, variable};
 use crate::sys::socket::{self, Socket};
-use crate::text::{self, quoted};
-use crate::watchdog::Scope;
-use crate::wire::{self, Message};
 
 /// Slurm takes a request in one read of this size.
 const REQUEST_LIMIT: usize = 1023;

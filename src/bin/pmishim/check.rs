@@ -6,11 +6,12 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::Result;
-use pmishim::layout::Layout;
-use pmishim::ranks::RankSet;
+use pmishim::model::layout::Layout;
+use pmishim::model::ranks::RankSet;
+use pmishim::model::text::counted;
+use pmishim::observe::call;
+use pmishim::observe::identity;
 use pmishim::session::{self, Session, Space};
-use pmishim::text::counted;
-use pmishim::{call, identity};
 use serde::Serialize;
 
 use crate::output::{self, Spread};
@@ -85,19 +86,19 @@ fn value_of(rank: u32, session: &Session) -> Vec<u8> {
     format!("{rank} ;=/\\\u{192}").bytes().cycle().take(256.min(session.value_max - 1)).collect()
 }
 
-fn put(session: &Session, key: &str, value: &[u8]) -> pmishim::error::Result<()> {
+fn put(session: &Session, key: &str, value: &[u8]) -> pmishim::model::error::Result<()> {
     call::run("PMI_KVS_Put", &[("key", key.into()), ("value", value.into())], |_| {
         session.put(&Space::JOB, key.as_bytes(), value)
     })
 }
 
-fn get(session: &Session, key: &str) -> pmishim::error::Result<Vec<u8>> {
+fn get(session: &Session, key: &str) -> pmishim::model::error::Result<Vec<u8>> {
     call::run("PMI_KVS_Get", &[("key", key.into())], |call| {
         session.get(call, &Space::JOB, key.as_bytes(), None, |value| Ok(value.to_vec()))
     })
 }
 
-fn barrier(session: &Session) -> pmishim::error::Result<()> {
+fn barrier(session: &Session) -> pmishim::model::error::Result<()> {
     call::run("PMI_Barrier", &[], |call| session.barrier(call))
 }
 

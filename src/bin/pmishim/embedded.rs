@@ -6,7 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use pmishim::{node_dir, sys, text};
+use pmishim::model::text;
+use pmishim::node::folder as node_dir;
+use pmishim::sys;
 
 pub const LIBRARY: &[u8] = include_bytes!(env!("BUILT_LIBRARY"));
 pub const SONAME: &str = "libpmishim.so.0";

@@ -6,7 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{embedded, install, output};
+use crate::embedded;
+use crate::install;
+use crate::output;
 
 /// Print the shell settings that make Flux and Intel MPI use the installed library
 #[derive(clap::Args)]

@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use crate::embedded::{self, Content};
-use crate::{env, output};
+use crate::env;
+use crate::output;
 
 /// Install the library, its headers and this command
 ///

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub fn warn(message: &str) {
-    let lines: Vec<String> = message.lines().map(pmishim::text::printable).collect();
+    let lines: Vec<String> = message.lines().map(pmishim::model::text::printable).collect();
     pmishim::sys::stderr::write(format!("pmishim: {}\n", lines.join("\n")).as_bytes());
 }
 
@@ -26,9 +26,9 @@ pub fn print_as<T: serde::Serialize>(
 ) -> anyhow::Result<()> {
     match json {
         true => print(serde_json::to_string_pretty(value)? + "\n"),
-        false => {
-            print(text(value).iter().map(|line| pmishim::text::printable(line) + "\n").collect::<String>())
-        }
+        false => print(
+            text(value).iter().map(|line| pmishim::model::text::printable(line) + "\n").collect::<String>(),
+        ),
     }
 }
 
@@ -60,5 +60,5 @@ impl Spread {
 }
 
 pub fn micros(micros: u64) -> String {
-    pmishim::text::duration(std::time::Duration::from_micros(micros))
+    pmishim::model::text::duration(std::time::Duration::from_micros(micros))
 }

@@ -28,7 +28,7 @@ impl fmt::Display for Failure {
     }
 }
 
-impl From<Failure> for crate::error::Error {
+impl From<Failure> for crate::model::error::Error {
     fn from(failure: Failure) -> Self {
         Self::failed(failure.to_string())
     }

@@ -11,9 +11,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use pmishim::backend::cray::checks;
 use pmishim::backend::select::{self, Evidence};
-use pmishim::config::{self, BackendKind};
-use pmishim::text::counted;
-use pmishim::{identity, launcher};
+use pmishim::model::text::counted;
+use pmishim::observe::identity;
+use pmishim::settings::launcher;
+use pmishim::settings::{self as config, BackendKind};
 use serde::Serialize;
 
 use crate::output;

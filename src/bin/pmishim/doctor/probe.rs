@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use pmishim::backend::search::Candidate;
 use pmishim::backend::select;
-use pmishim::config::BackendKind;
+use pmishim::settings::BackendKind;
 use serde::{Deserialize, Serialize};
 
 use crate::output;

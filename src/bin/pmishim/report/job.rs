@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use pmishim::ranks::RankSet;
+use pmishim::model::ranks::RankSet;
 
 use super::rank::Rank;
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::Write;
 
 use anyhow::Result;
-use pmishim::trace::read::Event;
+use pmishim::observe::trace::read::Event;
 use serde_json::{Value, json};
 
 use super::job::Job;

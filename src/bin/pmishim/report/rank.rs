@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use pmishim::error::Status;
-use pmishim::ranks::RankSet;
-use pmishim::text::{quoted, stable_hash};
-use pmishim::trace::read::{Event, Record, text};
+use pmishim::model::error::Status;
+use pmishim::model::ranks::RankSet;
+use pmishim::model::text::{quoted, stable_hash};
+use pmishim::observe::trace::read::{Event, Record, text};
 
 pub const PHASES: [&str; 6] = ["init", "put", "barrier", "get", "other", "finalize"];
 /// A timeline needs no more to show where a rank's time went.
@@ -105,7 +105,7 @@ impl Rank {
             }),
             Event::Call => self.take_in_call(&record),
             Event::Ended if record.code != 0 || record.used_pmi == Some(0) => {
-                self.ending = Some(pmishim::trace::ending(record.code, record.used_pmi != Some(0)));
+                self.ending = Some(pmishim::observe::trace::ending(record.code, record.used_pmi != Some(0)));
             }
             Event::Ended | Event::Note | Event::Other => {}
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use pmishim::trace::read::{self, Record};
+use pmishim::observe::trace::read::{self, Record};
 
 use crate::output;
 
@@ -30,7 +30,7 @@ pub fn records(file: &Path, visit: impl FnMut(Record)) -> Option<String> {
         Ok(damaged) => Some(format!(
             "{}: skipped {}, from line {}",
             file.display(),
-            pmishim::text::counted(damaged.len(), "damaged line"),
+            pmishim::model::text::counted(damaged.len(), "damaged line"),
             damaged.first()?
         )),
         Err(why) => Some(format!("cannot read {}: {why}", file.display())),

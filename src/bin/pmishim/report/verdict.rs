@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use pmishim::ranks::RankSet;
-use pmishim::text::{counted, quoted, stable_hash};
+use pmishim::model::ranks::RankSet;
+use pmishim::model::text::{counted, quoted, stable_hash};
 use serde::Serialize;
 
 use super::job::Job;

@@ -1,0 +1,7 @@
+//! Plain data, with no I/O and no state.
+
+pub mod error;
+pub mod layout;
+pub mod ranks;
+pub mod record;
+pub mod text;

@@ -1,0 +1,3 @@
+//! What the ranks of one node share.
+
+pub mod folder;

@@ -1,0 +1,130 @@
+//! Named workarounds for faults in other software. `docs/workarounds.md` has the same table in words.
+
+use crate::settings as config;
+use crate::settings::launcher;
+use crate::sys;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Workaround {
+    pub name: &'static str,
+    pub change: &'static str,
+}
+
+/// The cure in flux-core#2684.
+pub const PMIX_HASH_STORE: Workaround = Workaround {
+    name: "pmix-hash-store",
+    change: "PMIx keeps its data in the process, not in shared memory",
+};
+pub const PMIX_NATIVE_SECURITY: Workaround =
+    Workaround { name: "pmix-native-security", change: "PMIx authenticates by user id, not by MUNGE" };
+pub const PMIX_CLEAR_ENV: Workaround =
+    Workaround { name: "pmix-clear-env", change: "the launcher's PMIX_* variables are removed after init" };
+/// flux-coral2#125 shows the wait running out.
+pub const CRAY_SYNC_WAIT: Workaround =
+    Workaround { name: "cray-sync-wait", change: "a node's ranks get longer to meet" };
+pub const CRAY_CONNECT_RETRIES: Workaround =
+    Workaround { name: "cray-connect-retries", change: "nodes try longer to reach each other" };
+/// flux-core#4025 and open-mpi/ompi#2458 show the constructor aborting and forking inside dlopen.
+pub const CRAY_NO_PREINIT: Workaround = Workaround {
+    name: "cray-no-preinit",
+    change: "Cray's library does not start the job while it is being loaded",
+};
+/// chapel-lang/chapel#18569.
+pub const CRAY_KVS_ENTRIES: Workaround =
+    Workaround { name: "cray-kvs-entries", change: "Cray's store holds more than three entries per rank" };
+/// flux-coral2#222.
+pub const CRAY_SWAP_HOSTS: Workaround = Workaround {
+    name: "cray-swap-hosts",
+    change: "Cray's library reads a copy of the apinfo with its two hosts exchanged",
+};
+
+/// MPICH 4.0's ch3 device asks in `init_local`, and gives up if that fails.
+pub const MPICH_EARLY_LIMIT: Workaround =
+    Workaround { name: "mpich-early-limit", change: "the value limit can be asked for before init" };
+
+pub const ALL: [&Workaround; 9] = [
+    &PMIX_HASH_STORE,
+    &PMIX_NATIVE_SECURITY,
+    &PMIX_CLEAR_ENV,
+    &CRAY_SYNC_WAIT,
+    &CRAY_CONNECT_RETRIES,
+    &CRAY_NO_PREINIT,
+    &CRAY_KVS_ENTRIES,
+    &CRAY_SWAP_HOSTS,
+    &MPICH_EARLY_LIMIT,
+];
+
+/// What `PMISHIM_WORKAROUNDS` forces and forbids.
+#[derive(Debug, Default)]
+pub struct Choices {
+    none_automatic: bool,
+    forced: Vec<(&'static str, bool)>,
+}
+
+impl Choices {
+    pub fn parse<'a>(words: impl Iterator<Item = &'a str>) -> Result<Self, String> {
+        let mut choices = Self::default();
+        for word in words {
+            let name = word.trim_start_matches(['-', '+']).replace('_', "-");
+            match ALL.iter().find(|workaround| workaround.name == name) {
+                Some(workaround) => choices.forced.push((workaround.name, !word.starts_with('-'))),
+                None if word == "none" => choices.none_automatic = true,
+                None if word == "auto" || word == "automatic" => {}
+                None => {
+                    let names = ALL.map(|workaround| workaround.name).join(", ");
+                    return Err(format!("expected none, or NAME or -NAME for some of {names}"));
+                }
+            }
+        }
+        Ok(choices)
+    }
+}
+
+/// A workaround that is to be applied, and the variables that it sets.
+#[derive(Debug)]
+pub struct Planned {
+    pub workaround: &'static Workaround,
+    pub reason: String,
+    pub variables: Vec<(&'static str, String)>,
+}
+
+impl Workaround {
+    /// `automatic` is the reason to apply it unasked, if there is one. Variables that are already set
+    /// stay as they are; with all of them set there is nothing to do.
+    pub fn plan(
+        &'static self,
+        automatic: Option<&str>,
+        variables: &[(&'static str, &str)],
+    ) -> Option<Planned> {
+        let choices = &config::get().workarounds;
+        let reason = match choices.forced.iter().rfind(|(name, _)| *name == self.name) {
+            Some((_, true)) => "PMISHIM_WORKAROUNDS asks for it",
+            None if !choices.none_automatic => automatic?,
+            _ => return None,
+        };
+        let unset = variables.iter().filter(|(name, _)| launcher::variable(name).is_none());
+        let unset: Vec<_> = unset.map(|&(name, value)| (name, value.to_owned())).collect();
+        (variables.is_empty() || !unset.is_empty()).then(|| Planned {
+            workaround: self,
+            reason: reason.to_owned(),
+            variables: unset,
+        })
+    }
+}
+
+impl std::fmt::Display for Planned {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}: {}", self.workaround.name, self.workaround.change)?;
+        for (name, value) in &self.variables {
+            write!(formatter, ", {name}={value}")?;
+        }
+        write!(formatter, " ({})", self.reason)
+    }
+}
+
+/// Sets the planned variables until the result is dropped, so that no child process inherits them.
+pub fn apply(plans: &[Planned]) -> Vec<sys::environment::Override> {
+    let variables =
+        plans.iter().inspect(|plan| log::info!("workaround {plan}")).flat_map(|plan| &plan.variables);
+    variables.map(|(name, value)| sys::environment::Override::new(name, value.as_ref())).collect()
+}
