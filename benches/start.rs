@@ -1,6 +1,6 @@
 //! Compares the library with PMIx called directly, and with other PMI libraries. `ci/bench` runs it.
 
-#[expect(dead_code, unused_macros, reason = "the tests use the rest")]
+#[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/suite/harness/mod.rs"]
 mod harness;
 
@@ -65,8 +65,11 @@ fn span<'a>(stamps: impl Iterator<Item = &'a str>, ranks: u32) -> Option<f64> {
 }
 
 fn timed(job: &Job, work: &str, count: u32) -> Sample {
-    let outcome = job.run(&[&compile("bench", "bench", &["-O2"]), work, &count.to_string()])?;
-    Ok(span(outcome.stdout.split_whitespace(), outcome.size).filter(|_| outcome.status.success()))
+    let command = [&compile("bench", "bench", &["-O2"]), work, &count.to_string()];
+    match job.attempt(&[], &command)? {
+        Ok(outcome) if outcome.status.success() => Ok(span(outcome.stdout.split_whitespace(), outcome.size)),
+        _ => Ok(None),
+    }
 }
 
 /// Linked to the launcher's own libpmix, which is also the one that the library picks.

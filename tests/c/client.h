@@ -1,5 +1,6 @@
 /* What the test clients share. They load the library named by TEST_LIBRARY as Flux does. */
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -63,8 +64,35 @@ __attribute__((format(printf, 2, 3))) static inline char *format(char buffer[300
     return buffer;
 }
 
+static inline int count_our_threads(void)
+{
+    char name[32];
+    int count = 0;
+    DIR *tasks = opendir("/proc/self/task");
+    for (struct dirent *task; (task = readdir(tasks));) {
+        FILE *file = fopen(TEXT("/proc/self/task/%s/comm", task->d_name), "r");
+        if (!file) continue;
+        count += fgets(name, sizeof name, file) && strncmp(name, "pmishim", 7) == 0;
+        fclose(file);
+    }
+    closedir(tasks);
+    return count;
+}
+
+/* For tests/cluster/until-ranks-end. */
+static inline void note_pid(void)
+{
+    const char *path = getenv("TEST_PID_FILE");
+    if (!path) return;
+    FILE *file = fopen(path, "a");
+    CHECK(file);
+    fprintf(file, "%d\n", getpid());
+    fclose(file);
+}
+
 static inline void load(void)
 {
+    note_pid();
     const char *path = getenv("TEST_LIBRARY");
     if (!(lib.handle = dlopen(path ? path : "libpmi.so", RTLD_NOW | RTLD_GLOBAL))) FAIL("%s", dlerror());
 #define RESOLVE(name) lib.name = (__typeof__(name) *)dlsym(lib.handle, #name);

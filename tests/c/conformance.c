@@ -1,7 +1,6 @@
 /* conformance 1|2: the behaviour that every back end promises, through PMI-1 or PMI-2. */
 #include "client.h"
 
-#include <dirent.h>
 #include <pthread.h>
 #include <sys/wait.h>
 
@@ -272,20 +271,6 @@ static void threads_and_forks_are_safe(void)
     CHECK(waitpid(child, &status, 0) == child && status == 0);
     barrier();
     SAME("odd", get(TEXT("odd.%d.19", (rank + 1) % size)));
-}
-
-static int count_our_threads(void)
-{
-    int count = 0;
-    DIR *tasks = opendir("/proc/self/task");
-    for (struct dirent *task; (task = readdir(tasks));) {
-        FILE *name = fopen(TEXT("/proc/self/task/%s/comm", task->d_name), "r");
-        if (!name) continue;
-        count += fgets(value, sizeof value, name) && strncmp(value, "pmishim", 7) == 0;
-        fclose(name);
-    }
-    closedir(tasks);
-    return count;
 }
 
 int main(int argc, char **argv)

@@ -24,12 +24,25 @@ static void signals_stay_ours(void)
 {
     sigset_t set;
     int taken = 0;
+    for (int tries = 0; count_our_threads() == 0; usleep(10000)) CHECK(++tries < 200);
     sigemptyset(&set);
     sigaddset(&set, SIGUSR1);
     pthread_sigmask(SIG_BLOCK, &set, NULL);
     kill(getpid(), SIGUSR1);
     usleep(200000);
     CHECK(sigwait(&set, &taken) == 0 && taken == SIGUSR1);
+}
+
+/* A signal cannot leave the cluster's PID namespace, except by the pid 0 that stands for a parent outside. */
+static void signal_daemon(int signal)
+{
+    char ours[64] = "", clusters[64] = "";
+    const pid_t parent = getppid();
+    if (readlink("/proc/self/ns/pid", ours, sizeof ours - 1) < 0
+        || readlink("/run/with-slurm/pid-namespace", clusters, sizeof clusters - 1) < 0
+        || strcmp(ours, clusters) != 0 || parent <= 1)
+        FAIL("the parent is not in a private cluster");
+    CHECK(kill(parent, signal) == 0);
 }
 
 int main(int argc, char **argv)
@@ -48,13 +61,14 @@ int main(int argc, char **argv)
     for (int more = argc > 4 ? atoi(argv[4]) : 0; more > 0; more--) OK(lib.PMI_Barrier());
     if (faulty) {
         pthread_t thread;
+        if (IS("exit") || IS("kill")) SAY("rank %d leaves early", rank);
         if (IS("sleep")) sleep(600);
         if (IS("late")) sleep(5);
         if (IS("finalize")) return usleep(300000), lib.PMI_Finalize();
         if (IS("exit")) return usleep(300000), 0;
         if (IS("kill")) usleep(300000), raise(SIGKILL);
-        if (IS("stop-node")) usleep(300000), kill(getppid(), SIGSTOP), raise(SIGSTOP);
-        if (IS("kill-daemon")) usleep(300000), kill(getppid(), SIGKILL), sleep(600);
+        if (IS("stop-node")) usleep(300000), signal_daemon(SIGSTOP), raise(SIGSTOP);
+        if (IS("kill-daemon")) usleep(300000), signal_daemon(SIGKILL), sleep(600);
         if (IS("abort")) pthread_create(&thread, NULL, abort_soon, NULL);
         if (IS("exit-inside")) pthread_create(&thread, NULL, exit_soon, NULL);
         if (IS("attribute")) lib.PMI2_Info_GetNodeAttr("never put", value, sizeof value, &found, 1);

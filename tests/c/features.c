@@ -180,6 +180,10 @@ int main(int argc, char **argv)
     else if (IS("init-again")) init_again();
     else if (IS("gets")) repeat_gets();
     else if (IS("fill")) put_until_refused();
+    else if (IS("attribute-and-shell")) {
+        OK(lib.PMI2_Info_PutNodeAttr("key", "value"));
+        OK(system(argv[2]));
+    }
     else if (IS("shell")) OK(system(argv[2]));
     else FAIL("there is no feature %s", argv[1]);
     return leave();

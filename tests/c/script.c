@@ -17,8 +17,10 @@ int main(int argc, char **argv)
     join();
     FILE *script = argc > 1 ? fopen(argv[1], "r") : NULL;
     CHECK(script);
-    for (int number = 1, who; fgets(line, sizeof line, script); number++) {
-        int status;
+    int number = 0;
+    while (fgets(line, sizeof line, script)) {
+        int status, who;
+        number++;
         if (sscanf(line, "%s %d %s %s", verb, &who, key, text) == 1) status = lib.PMI_Barrier();
         else if (who != rank) continue;
         else if (*verb == 'p') status = lib.PMI_KVS_Put(kvsname, decode(key), decode(text));
@@ -27,5 +29,6 @@ int main(int argc, char **argv)
         if (status) FAIL("line %d of the script: %s", number, line);
     }
     fclose(script);
+    SAY("read %d lines", number);
     return leave();
 }

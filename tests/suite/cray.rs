@@ -4,6 +4,10 @@ use pmishim::backend::cray::apinfo::Apinfo;
 
 use crate::harness::{Job, LIBRARY, Launcher, PMISHIM, Placement, client, scratch, shared_library};
 
+fn write_at(bytes: &mut [u8], at: usize, value: &[u8]) {
+    bytes[at..at + value.len()].copy_from_slice(value);
+}
+
 /// An apinfo with the sizes of version 1 or 5, or with longer records for any other version.
 pub fn apinfo(version: i32, node_of_rank: &[i32], hosts: &[&str]) -> Vec<u8> {
     let (header, spare) = match version {
@@ -15,23 +19,21 @@ pub fn apinfo(version: i32, node_of_rank: &[i32], hosts: &[&str]) -> Vec<u8> {
     let (ranks_at, nodes_at) = (header + 12, header + 12 + rank_size * node_of_rank.len());
     // Padding is not zero in real files either.
     let mut bytes = vec![0xaa; nodes_at + node_size * hosts.len()];
-    let mut write = |at: usize, value: &[u8]| bytes[at..at + value.len()].copy_from_slice(value);
-    write(0, &version.to_ne_bytes());
-    write(128, &[0; 4]);
+    write_at(&mut bytes, 0, &version.to_ne_bytes());
+    write_at(&mut bytes, 128, &[0; 4]);
     for (at, size, offset, count) in
         [(64, rank_size, ranks_at, node_of_rank.len()), (88, node_size, nodes_at, hosts.len())]
     {
-        write(at, &[size.to_ne_bytes(), offset.to_ne_bytes()].concat());
-        write(at + 16, &(count as i32).to_ne_bytes());
+        write_at(&mut bytes, at, &size.to_ne_bytes());
+        write_at(&mut bytes, at + 8, &offset.to_ne_bytes());
+        write_at(&mut bytes, at + 16, &(count as i32).to_ne_bytes());
     }
-    node_of_rank
-        .iter()
-        .enumerate()
-        .for_each(|(rank, node)| write(ranks_at + rank * rank_size + 8, &node.to_ne_bytes()));
-    hosts
-        .iter()
-        .enumerate()
-        .for_each(|(node, host)| write(nodes_at + node * node_size + 4, format!("{host}\0").as_bytes()));
+    for (rank, node) in node_of_rank.iter().enumerate() {
+        write_at(&mut bytes, ranks_at + rank * rank_size + 8, &node.to_ne_bytes());
+    }
+    for (node, host) in hosts.iter().enumerate() {
+        write_at(&mut bytes, nodes_at + node * node_size + 4, format!("{host}\0").as_bytes());
+    }
     bytes
 }
 
@@ -42,26 +44,27 @@ fn shown(bytes: &[u8]) -> (tempfile::TempDir, Job) {
     (guard, Launcher::Cray.with(Placement::UNEVEN).env("PALS_APINFO", &format!("{folder}/apinfo")))
 }
 
-#[test]
-fn absurd_files_are_refused() {
-    let good = apinfo(5, &[0, 1], &["a", "b"]);
-    assert_eq!(Apinfo::parse(&good).unwrap().hosts, ["a", "b"]);
-    (0..good.len()).for_each(|length| assert!(Apinfo::parse(&good[..length]).is_err(), "cut at {length}"));
-    for (at, value) in [
-        (80, &i32::MAX.to_ne_bytes()[..]),
-        (80, &[0xff; 4]),
-        (64, &[0; 8]),
-        (64, &[0xff; 8]),
-        (96, &[0xff; 8]),
-        (180, &[2, 0, 0, 0]),
-    ] {
-        let mut bad = good.clone();
-        bad[at..at + value.len()].copy_from_slice(value);
-        assert!(Apinfo::parse(&bad).is_err(), "{value:?} at {at}");
-    }
-}
-
 tests!(
+    fn absurd_files_are_refused() {
+        let good = apinfo(5, &[0, 1], &["a", "b"]);
+        assert_eq!(Apinfo::parse(&good).unwrap().hosts, ["a", "b"]);
+        for length in 0..good.len() {
+            assert!(Apinfo::parse(&good[..length]).is_err(), "cut at {length}");
+        }
+        for (at, value) in [
+            (80, &i32::MAX.to_ne_bytes()[..]),
+            (80, &[0xff; 4]),
+            (64, &[0; 8]),
+            (64, &[0xff; 8]),
+            (96, &[0xff; 8]),
+            (180, &[2, 0, 0, 0]),
+        ] {
+            let mut bad = good.clone();
+            write_at(&mut bad, at, value);
+            assert!(Apinfo::parse(&bad).is_err(), "{value:?} at {at}");
+        }
+    }
+
     fn every_version_of_apinfo_gives_the_layout() {
         for version in [1, 3, 5] {
             shown(&apinfo(version, &[0, 0, 0, 1, 1], &["n1", "n2"]))

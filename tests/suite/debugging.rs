@@ -41,10 +41,12 @@ tests!(
     }
 
     fn ltrace_decodes_calls_into_a_dlopened_library() {
-        on_path("ltrace").and(root())?;
+        on_path("ltrace")?;
+        root()?;
         let wrapper = format!("{ROOT}/ltrace/pmi-ltrace");
         Job::alone()
             .run(&[&wrapper, &client("conformance"), "2"])?
+            .all_ok()
             .says("\"host.0\"")
             .says("= PMI2_SUCCESS")
             .says("= PMI2_ERR_INVALID_KEY");
@@ -55,9 +57,9 @@ tests!(
         ])?;
         outcome.all_ok().says("\"cmbd.0.uri\", \"tcp://node:4000\"").says("PMI_ERR_INVALID_KEY");
         let prototypes = std::fs::read_to_string(format!("{ROOT}/ltrace/pmi.conf")).unwrap();
-        crate::abi::functions()
-            .iter()
-            .for_each(|function| assert!(prototypes.contains(&format!(" {function}(")), "{function}"));
+        for function in crate::abi::functions() {
+            assert!(prototypes.contains(&format!(" {function}(")), "{function}");
+        }
     }
 
     fn repeated_and_absent_gets_make_no_system_call() {
@@ -69,12 +71,14 @@ tests!(
                 "strace -o calls.$$ \"$0\" gets && flock . cat calls.$$ >&2",
                 &client("features"),
             ])?;
-            let next_call =
-                outcome.stderr.lines().skip_while(|call| !call.contains("before the gets")).nth(1);
-            outcome.all_ok().check(
-                next_call.is_some_and(|call| call.contains("after the gets")),
-                "no call between the marks",
-            );
+            let calls: Vec<&str> = outcome.stderr.lines().collect();
+            let mut ranks_without_calls = 0;
+            for pair in calls.windows(2) {
+                if pair[0].contains("before the gets") && pair[1].contains("after the gets") {
+                    ranks_without_calls += 1;
+                }
+            }
+            outcome.all_ok().check(ranks_without_calls == 2, "no call between the marks, on both ranks");
         }
     }
 

@@ -91,7 +91,11 @@ tests!(
     fn under_pmix_a_new_init_is_refused_and_run_allows_it() {
         for launcher in [OpenMpi4, OpenMpi5, SlurmPmix] {
             let job = launcher.with(Placement::UNEVEN).time_limit(30);
-            job.run(&[&client("features"), "init-again"])?.fails().says("Start it through `pmishim run`");
+            job.clone()
+                .launcher_may_hang()
+                .run(&[&client("features"), "init-again"])?
+                .fails()
+                .says("Start it through `pmishim run`");
             job.run(&[PMISHIM, "run", &client("features"), "init-again"])?.all_ok();
         }
     }

@@ -77,8 +77,11 @@ tests!(
     fn help_has_examples_and_completions_know_the_subcommands() {
         for subcommand in ["run", "check", "doctor", "report", "install", "env"] {
             Job::alone().run(&[PMISHIM, subcommand, "--help"])?.exits(0).prints("Examples:");
-            Job::alone().run(&[PMISHIM, "completions", "bash"])?.exits(0).prints(subcommand);
+            Job::alone()
+                .run(&[PMISHIM, "completions", "bash"])?
+                .exits(0)
+                .prints(&format!("pmishim,{subcommand})"));
         }
-        Job::alone().run(&[PMISHIM, "run"])?.exits(2);
+        Job::alone().run(&[PMISHIM, "run"])?.exits(2).says("Usage: pmishim run");
     }
 );

@@ -1,7 +1,10 @@
 //! Tests of the library through its C interface, and of the command, under real launchers.
 
-#[macro_use]
+#![allow(unexpected_cfgs, reason = "inventory's macro names a system that this compiler does not know")]
+
 mod harness;
+#[macro_use]
+mod runner;
 
 mod abi;
 mod conformance;
@@ -18,6 +21,11 @@ mod report;
 mod run;
 mod scale;
 mod selection;
+mod self_checks;
 mod stalls;
 mod trace;
 mod wire;
+
+fn main() {
+    runner::run_all()
+}

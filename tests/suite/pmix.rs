@@ -1,5 +1,7 @@
 //! The PMIx back end under real servers.
 
+use std::net::{SocketAddr, TcpListener, TcpStream};
+
 use crate::harness::Launcher::{self, *};
 use crate::harness::{
     Job, LIBRARY, PMISHIM, Placement, Test, client, dependency, pmix_library, system_library,
@@ -24,12 +26,13 @@ fn replays_flux(launcher: Launcher) -> Test {
     Ok(())
 }
 
-fn with_stale_server() -> Job {
-    let job = Job::alone().env("PMIX_NAMESPACE", "gone").env("PMIX_RANK", "0");
-    // Nothing listens on this port of loopback.
-    ["2", "21", "3", "4", "41"]
-        .iter()
-        .fold(job, |job, version| job.env(&format!("PMIX_SERVER_URI{version}"), "gone.0;tcp4://127.0.0.1:1"))
+/// A process that is told of a PMIx server at `address`.
+fn with_server_at(address: SocketAddr) -> Job {
+    let mut job = Job::alone().env("PMIX_NAMESPACE", "gone").env("PMIX_RANK", "0");
+    for version in ["2", "21", "3", "4", "41"] {
+        job = job.env(&format!("PMIX_SERVER_URI{version}"), &format!("gone.0;tcp4://{address}"));
+    }
+    job
 }
 
 tests!(
@@ -108,10 +111,14 @@ tests!(
 
     fn a_dead_server_is_an_error_and_not_a_job_of_one() {
         system_library("libpmix.so.2")?;
-        with_stale_server()
+        // The near end of a connection is a port that is ours, and on which nothing listens.
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let connection = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let address = connection.local_addr().unwrap();
+        with_server_at(address)
             .run(&[&client("flux_replay")])?
             .exits(99)
-            .says("cannot be reached at gone.0;tcp4://127.0.0.1:1")
+            .says(&format!("cannot be reached at gone.0;tcp4://{address}"))
             .says("PMISHIM_BACKEND");
     }
 
@@ -145,16 +152,17 @@ tests!(
     }
 
     fn a_finished_job_leaves_no_folder() {
-        let nothing_left = "\"$@\" && sleep 1 && ! find /dev/shm \"$TMPDIR\" -name 'pmishim-node-*' | grep .";
+        let find = "find /dev/shm \"$TMPDIR\" -name 'pmishim-node-*' 2>/dev/null | grep -q .";
+        // The other ranks may finalize later. A folder that stays ends in the time limit.
+        let then_wait = format!("\"$@\" && while {find}; do sleep 0.05; done");
+        let features = client("features");
+        let conformance = client("conformance");
         for launcher in [OpenMpi5, Hydra] {
-            launcher
-                .with(Placement::ONE_NODE)
-                .run(&["sh", "-c", nothing_left, "sh", &client("conformance"), "2"])?
-                .all_ok();
-            launcher
-                .with(Placement::ONE_NODE)
-                .run(&["sh", "-c", nothing_left, "sh", PMISHIM, "run", &client("conformance"), "2"])?
-                .all_ok();
+            let job = launcher.with(Placement::ONE_NODE).time_limit(30);
+            // While the job runs, the search does find the folder.
+            job.run(&[&features, "attribute-and-shell", find])?.all_ok();
+            job.run(&["sh", "-c", &then_wait, "sh", &conformance, "2"])?.all_ok();
+            job.run(&["sh", "-c", &then_wait, "sh", PMISHIM, "run", &conformance, "2"])?.all_ok();
         }
     }
 );

@@ -60,12 +60,16 @@ fn random_program(runner: &mut TestRunner, size: u32) -> String {
             }
         }
     }
+    for verb in ["put ", "get ", "absent ", "barrier"] {
+        assert!(script.contains(verb), "the script has no {verb}");
+    }
     script
 }
 
 tests!(
     fn random_programs_agree_with_the_model_on_every_back_end() {
-        let (mut runner, (_guard, folder)) = (TestRunner::new(seeded()), scratch());
+        let mut runner = TestRunner::new(seeded());
+        let (_guard, folder) = scratch();
         let launchers = [
             None,
             OpenMpi4,
@@ -79,17 +83,17 @@ tests!(
             Cray,
             CrayWithoutAllgather,
         ];
-        for (launcher, placement) in launchers
-            .into_iter()
-            .flat_map(|launcher| [(launcher, Placement::UNEVEN), (launcher, Placement::Blocks(&[1; 3]))])
-        {
-            let script = format!("{folder}/script");
-            std::fs::write(
-                &script,
-                random_program(&mut runner, if launcher == None { 1 } else { placement.size() }),
-            )
-            .unwrap();
-            launcher.with(placement).run(&[&client("script"), &script])?.all_ok().is_quiet();
+        let script = format!("{folder}/script");
+        for launcher in launchers {
+            for placement in [Placement::UNEVEN, Placement::Blocks(&[1; 3])] {
+                let size = if launcher == None { 1 } else { placement.size() };
+                let program = random_program(&mut runner, size);
+                std::fs::write(&script, &program).unwrap();
+                let outcome = launcher.with(placement).run(&[&client("script"), &script])?;
+                outcome.all_ok().is_quiet();
+                outcome
+                    .prints_times(&format!("read {} lines", program.lines().count()), outcome.size as usize);
+            }
         }
     }
 );
@@ -126,40 +130,61 @@ impl Store for Fussy {
     }
 }
 
-proptest! {
-    #![proptest_config(seeded())]
+/// Bytes with no period, so that a part which is lost, repeated or moved shows.
+fn noise(length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    TestRunner::new(seeded()).rng().fill_bytes(&mut bytes);
+    bytes
+}
 
-    #[test]
-    fn keys_and_values_round_trip_through_a_fussy_store(key in text(1..256), values in vec(text(0..1024), 1..4)) {
-        let keyed = Keyed::new(Fussy::default(), 0);
-        for (barrier, value) in (1..).zip(values) {
-            let mut object = Vec::new();
-            record::append(&mut object, &key, &value).unwrap();
-            keyed.send(barrier, &object).unwrap();
-            prop_assert_eq!(keyed.get(&key, barrier).unwrap(), Some(value));
+tests!(
+    fn keys_and_values_round_trip_through_a_fussy_store() {
+        proptest!(seeded(), |(key in text(1..256), values in vec(text(0..1024), 1..4))| {
+            let keyed = Keyed::new(Fussy::default(), 0);
+            for (barrier, value) in (1..).zip(values) {
+                let mut object = Vec::new();
+                record::append(&mut object, &key, &value).unwrap();
+                keyed.send(barrier, &object).unwrap();
+                prop_assert_eq!(keyed.get(&key, barrier).unwrap(), Some(value));
+            }
+        });
+    }
+
+    fn mappings_round_trip() {
+        proptest!(seeded(), |(runs in vec((0..5u32, 1..4usize), 1..40))| {
+            let mut nodes: Vec<u32> = Vec::new();
+            for (node, count) in runs {
+                nodes.extend(vec![node; count]);
+            }
+            let mapping = nodes.iter().copied().collect::<Layout>().mapping();
+            let parsed = Layout::parse(mapping.as_bytes(), nodes.len() as u32).unwrap();
+            prop_assert_eq!(parsed.node_of_each_rank().collect::<Vec<_>>(), nodes);
+        });
+    }
+
+    fn rank_sets_round_trip() {
+        proptest!(seeded(), |(ranks in prop::collection::btree_set(0..60u32, 1..40))| {
+            let set: RankSet = ranks.iter().copied().collect::<RankSet>().to_string().parse().unwrap();
+            prop_assert!(set.iter().eq(ranks));
+        });
+    }
+
+    fn objects_round_trip_in_parts_under_the_pmix_limit() {
+        let bytes = noise(6 << 20);
+        let mut lengths = vec![0, 1];
+        for mebibytes in 1..6 {
+            lengths.extend([(mebibytes << 20) - 1, mebibytes << 20, (mebibytes << 20) + 1]);
+        }
+        for length in lengths {
+            let mut parts = HashMap::new();
+            let put = objects::put("key", &bytes[..length], |key, part| {
+                assert!(part.len() < 2 << 20, "a part of {} bytes", part.len());
+                assert!(parts.insert(key.to_owned(), part.to_vec()).is_none(), "{key} was put twice");
+                Ok(())
+            });
+            put.unwrap();
+            let read = objects::get("key", |key| Ok(parts[key].clone())).unwrap();
+            assert!(read == bytes[..length], "an object of {length} bytes has changed");
         }
     }
-
-    #[test]
-    fn mappings_round_trip(runs in vec((0..5u32, 1..4usize), 1..40)) {
-        let nodes: Vec<u32> = runs.into_iter().flat_map(|(node, count)| vec![node; count]).collect();
-        let mapping = nodes.iter().copied().collect::<Layout>().mapping();
-        prop_assert_eq!(Layout::parse(mapping.as_bytes(), nodes.len() as u32).unwrap().node_of_each_rank().collect::<Vec<_>>(), nodes);
-    }
-
-    #[test]
-    fn rank_sets_round_trip(ranks in prop::collection::btree_set(0..60u32, 1..40)) {
-        let set: RankSet = ranks.iter().copied().collect::<RankSet>().to_string().parse().unwrap();
-        prop_assert!(set.iter().eq(ranks));
-    }
-
-    #[test]
-    fn objects_round_trip_in_parts_under_the_pmix_limit(mebibytes in 0..6usize, extra in 0..3usize) {
-        let (object, mut parts) = (vec![7; ((mebibytes << 20) + extra).saturating_sub(1)], HashMap::new());
-        objects::put("key", &object, |key, part| {
-            assert!(part.len() < 2 << 20 && parts.insert(key.to_owned(), part.to_vec()).is_none());
-            Ok(())
-        }).unwrap();
-        prop_assert!(objects::get("key", |key| Ok(parts[key].clone())).unwrap() == object);
-    }
-}
+);

@@ -27,7 +27,7 @@ fn edited_sample(edit: impl Fn(usize, String) -> String) -> (tempfile::TempDir, 
 tests!(
     fn a_stuck_barrier_names_the_missing_ranks_and_their_last_calls() {
         let (_guard, folder) = scratch();
-        trace(Launcher::Hydra, &folder, ["sleep", "5", "6"])?.fails();
+        trace(Launcher::Hydra, &folder, ["sleep", "5", "6"])?.fails().says("timed out after 3 s");
         let outcome = report(&[&folder])?;
         outcome.exits(0).check(
             outcome
@@ -41,7 +41,7 @@ tests!(
     fn several_jobs_in_one_folder_are_told_apart() {
         let (_guard, folder) = scratch();
         // Each cluster is new, so both jobs have the same name.
-        trace(Launcher::SlurmPmix, &folder, ["never-init", "0", "0"])?.fails();
+        trace(Launcher::SlurmPmix, &folder, ["never-init", "0", "0"])?.fails().says("timed out after 3 s");
         trace(Launcher::SlurmPmix, &folder, ["late", "3", "3"])?.all_ok();
         let jobs = report(&[&folder, "--json"])?.exits(0).json()["jobs"].clone();
         assert_eq!(jobs[0]["verdict"], "6 ranks stuck in PMI_Barrier #1; missing ranks: 0 (no trace)");
@@ -93,6 +93,7 @@ tests!(
             if rank == 2 { text.replace("\"backend\":\"pmix\"", "\"backend\":\"wire\"") } else { text }
         });
         report(&[&folder])?
+            .exits(0)
             .prints("different back ends, and cannot meet: pmix for ranks 0-1 on n1; wire for rank 2 on n2");
     }
 
@@ -106,7 +107,10 @@ tests!(
             edited_sample(
                 |rank, text| if rank == 2 { text.lines().map(an_hour_ahead).collect() } else { text },
             );
-        report(&[&folder])?.prints("every traced rank finished").prints("the clock of n2 is off by 3600 s");
+        report(&[&folder])?
+            .exits(0)
+            .prints("every traced rank finished")
+            .prints("the clock of n2 is off by 3600 s");
     }
 
     fn damage_is_survived_and_told() {

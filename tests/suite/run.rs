@@ -63,6 +63,7 @@ tests!(
             .env("PMISHIM_BACKEND", "wire")
             .run(&run_shell("echo started"))?
             .exits(125)
+            .says("no back end can start")
             .never("started");
         SlurmPmix.with(Placement::UNEVEN).run(&run_shell("exit 3"))?.exits(3).never("pmishim");
     }
@@ -71,8 +72,9 @@ tests!(
         Job::alone()
             .run(&run_shell("trap 'exit 9' TERM; kill -TERM $PPID; while :; do sleep 0.1; done"))?
             .exits(9);
-        let orphaned = format!("{PMISHIM} run sh -c 'kill -KILL $PPID; sleep 1; echo outlived' | cat");
-        Job::alone().run(&["sh", "-c", &orphaned])?.exits(0).never("outlived");
+        let orphaned =
+            format!("{PMISHIM} run sh -c 'echo started; kill -KILL $PPID; sleep 1; echo outlived' | cat");
+        Job::alone().run(&["sh", "-c", &orphaned])?.exits(0).prints("started").never("outlived");
     }
 
     fn a_child_that_dies_mid_bootstrap_ends_the_job() {

@@ -2,6 +2,10 @@
 
 use crate::harness::{Launcher, PMISHIM, Placement, simulate};
 
+fn count(counts: &serde_json::Value, field: &str) -> u64 {
+    counts[field].as_u64().unwrap_or_else(|| panic!("no count of {field} in {counts}"))
+}
+
 tests!(
     fn a_real_job_of_256_ranks_on_16_nodes() {
         let outcome = Launcher::SlurmPmix
@@ -13,10 +17,9 @@ tests!(
 
     fn a_nodes_gets_grow_with_the_ranks_and_not_with_ranks_per_node() {
         let counts = simulate("all", 10_000, 128)?;
-        assert!(
-            counts["data_gets"].as_u64() <= Some(12_500) && counts["job_gets"].as_u64() <= Some(11_000),
-            "{counts}"
-        );
+        // The node cannot know the other nodes' data with fewer.
+        assert!((10_000 - 128..=12_500).contains(&count(&counts, "data_gets")), "{counts}");
+        assert!((1..=11_000).contains(&count(&counts, "job_gets")), "{counts}");
     }
 
     fn a_tree_needs_three_data_gets_per_rank_at_any_size() {
@@ -27,6 +30,6 @@ tests!(
 
     fn memory_stays_within_twice_the_data() {
         let counts = simulate("all", 100_000, 1)?;
-        assert!(counts["bytes"].as_u64() <= Some(2 * 100_000 * (7 + 256)), "{counts}");
+        assert!((1..=2 * 100_000 * (7 + 256)).contains(&count(&counts, "bytes")), "{counts}");
     }
 );

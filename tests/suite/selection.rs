@@ -37,7 +37,11 @@ tests!(
     fn a_failed_init_does_not_fall_through() {
         let job =
             Launcher::Cray.with(Placement::UNEVEN).env("STANDIN_FAULT", "fail").env("PMISHIM_LOG", "info");
-        job.run(&[&client("flux_replay")])?.fails().never("using libpmi").never("ok ");
+        job.run(&[&client("flux_replay")])?
+            .fails()
+            .says("returned 1 on host n")
+            .never("using libpmi")
+            .never("ok ");
     }
 
     fn we_never_load_ourselves() {

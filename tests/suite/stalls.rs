@@ -9,13 +9,17 @@ fn seven_ranks(launcher: Launcher) -> Job {
     launcher.with(Placement::Blocks(&[3, 2, 2])).env("PMISHIM_STALL", "2s").time_limit(60)
 }
 
+/// A job that the ranks' own timeout has to end.
+fn timing_out(launcher: Launcher, seconds: &str) -> Job {
+    seven_ranks(launcher).env("PMISHIM_TIMEOUT", seconds).launcher_may_hang()
+}
+
 fn inject(job: &Job, fault: &str, first: u32, last: u32) -> Result<Outcome, Missing> {
     job.run(&[&client("faults"), fault, &first.to_string(), &last.to_string()])
 }
 
 fn names_the_missing(launcher: Launcher) -> Test {
-    // mpirun itself sometimes hangs when a job ends with a fence pending, hence the short limit.
-    let job = seven_ranks(launcher).env("PMISHIM_STALL", "never").env("PMISHIM_TIMEOUT", "4").time_limit(30);
+    let job = timing_out(launcher, "4").env("PMISHIM_STALL", "never");
     let cases = [
         ("sleep", 5, 6, "PMI_Barrier #2 (pmix); missing ranks: 5-6 on n3 (the whole node)\n"),
         ("never-init", 0, 0, "PMI_Barrier #1 (pmix); missing ranks: 0 on n1\n"),
@@ -45,12 +49,13 @@ tests!(
     fn a_rank_that_exits_or_is_killed_never_makes_a_barrier_succeed() {
         for fault in ["exit", "kill"] {
             for launcher in [SlurmPmix, OpenMpi4] {
-                inject(&seven_ranks(launcher).env("PMISHIM_TIMEOUT", "5").time_limit(20), fault, 1, 1)?
+                inject(&timing_out(launcher, "5"), fault, 1, 1)?
                     .fails()
+                    .prints("rank 1 leaves early")
                     .never("barrier gave 0");
             }
             // Behind a wrapper script, mpirun does not see the death and does not end the job.
-            let job = seven_ranks(OpenMpi4).env("PMISHIM_TIMEOUT", "4").time_limit(20);
+            let job = timing_out(OpenMpi4, "4");
             let outcome =
                 job.run(&["sh", "-c", "\"$@\"; sleep 60", "sh", &client("faults"), fault, "1", "1"])?;
             outcome.fails().says("missing ranks: 1 on n1\n").never("barrier gave 0");
@@ -58,7 +63,7 @@ tests!(
     }
 
     fn a_stopped_node_is_named() {
-        let job = seven_ranks(OpenMpi5).env("PMISHIM_TIMEOUT", "6").time_limit(20);
+        let job = timing_out(OpenMpi5, "4");
         inject(&job, "stop-node", 5, 6)?
             .fails()
             .says("missing ranks: 5-6 on n3 (the whole node)")
@@ -87,12 +92,15 @@ tests!(
             let outcome = seven_ranks(launcher).run(&[&client("faults"), "late", "4", "4", "6"])?;
             outcome.all_ok().says("stalled for 2 s in PMI_Barrier #8 (pmix); missing ranks: 4 on n2\n");
         }
-        let job = seven_ranks(SlurmPmix).env("PMISHIM_TIMEOUT", "4").time_limit(20);
-        job.run(&[&client("faults"), "exit", "1", "1", "6"])?.fails().never("barrier gave 0");
+        let job = timing_out(SlurmPmix, "4");
+        job.run(&[&client("faults"), "exit", "1", "1", "6"])?
+            .fails()
+            .prints("rank 1 leaves early")
+            .never("barrier gave 0");
     }
 
     fn a_leader_that_dies_with_its_nodes_puts_fails_the_barrier() {
-        let job = seven_ranks(OpenMpi4).env("PMISHIM_TIMEOUT", "3").time_limit(25);
+        let job = timing_out(OpenMpi4, "3");
         let unnoticed =
             ["sh", "-c", "\"$@\"; sleep 60", "sh", &client("faults"), "exit-inside", "3", "3", "6"];
         job.run(&unnoticed)?.fails().says("timed out after 3 s in PMI_Barrier #8").never("barrier gave 0");
@@ -189,7 +197,7 @@ tests!(
         }
         // Here the launcher chooses the status: Slurm's PMI plug-ins kill the step, and mpirun may crash.
         for launcher in [OpenMpi4, OpenMpi5, SlurmWire, SlurmLibpmi, SlurmLibpmi2] {
-            inject(&launcher.with(Placement::UNEVEN).time_limit(20), "abort", 3, 3)?
+            inject(&launcher.with(Placement::UNEVEN).launcher_may_hang(), "abort", 3, 3)?
                 .fails()
                 .says("aborting the job with code 42");
         }

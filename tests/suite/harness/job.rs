@@ -1,56 +1,19 @@
 //! Starts a job under a real launcher, in a private cluster of network namespaces.
 
 use std::fs::File;
-use std::process::{Command, Stdio};
-
-use parking_lot::RwLock;
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::RwLock;
 
 use super::{
-    LIBRARY, Missing, Outcome, ROOT, dependency, on_path, root, scratch, shared_library, system_library,
+    LIBRARY, Launcher, Missing, Outcome, Placement, ROOT, on_path, root, scratch, shared_library, words,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Launcher {
-    None,
-    OpenMpi4,
-    OpenMpi5,
-    /// It has the PMIx 3.1.4 server of flux-core#2684.
-    OpenMpi402,
-    SlurmPmix,
-    SlurmWire,
-    SlurmLibpmi,
-    SlurmLibpmi2,
-    Hydra,
-    HydraPort,
-    /// From MPICH 5. The others are Debian's.
-    Hydra5,
-    /// `srun --mpi=cray_shasta`, with the stand-in for Cray's library.
-    Cray,
-    CrayWithoutAllgather,
-}
+/// How `timeout --verbose` says that it has ended its command.
+const TIME_LIMIT_NOTICE: &str = "timeout: sending signal TERM to command";
 
-/// How many ranks go to each node.
-#[derive(Clone, Copy, Debug)]
-pub enum Placement {
-    Blocks(&'static [u32]),
-    /// Round the nodes, which must come out at these counts.
-    Cyclic(&'static [u32]),
-}
-
-impl Placement {
-    pub const ONE_NODE: Self = Self::Blocks(&[4]);
-    pub const UNEVEN: Self = Self::Blocks(&[3, 2]);
-    pub const CYCLIC: Self = Self::Cyclic(&[3, 2, 2]);
-
-    pub fn counts(self) -> &'static [u32] {
-        let (Self::Blocks(counts) | Self::Cyclic(counts)) = self;
-        counts
-    }
-
-    pub fn size(self) -> u32 {
-        self.counts().iter().sum()
-    }
-}
+/// An exclusive job holds this for writing, and every other job for reading.
+static MACHINE: RwLock<()> = RwLock::new(());
 
 #[derive(Clone)]
 pub struct Job {
@@ -61,6 +24,7 @@ pub struct Job {
     launcher_options: Vec<String>,
     seconds: u32,
     exclusive: bool,
+    launcher_may_hang: bool,
 }
 
 impl Launcher {
@@ -74,17 +38,7 @@ impl Launcher {
             launcher_options: Vec::new(),
             seconds: 90,
             exclusive: placement.size() > 32,
-        }
-    }
-
-    pub fn backend(self) -> &'static str {
-        match self {
-            Self::None => "singleton",
-            Self::OpenMpi4 | Self::OpenMpi5 | Self::OpenMpi402 | Self::SlurmPmix => "pmix",
-            Self::SlurmWire | Self::Hydra | Self::HydraPort | Self::Hydra5 => "wire",
-            Self::SlurmLibpmi => "libpmi",
-            Self::SlurmLibpmi2 => "libpmi2",
-            Self::Cray | Self::CrayWithoutAllgather => "cray",
+            launcher_may_hang: false,
         }
     }
 }
@@ -116,133 +70,129 @@ impl Job {
         Self { exclusive: true, ..self }
     }
 
+    /// A job that reaches this limit fails its test.
     pub fn time_limit(self, seconds: u32) -> Self {
         Self { seconds, ..self }
     }
 
-    fn launcher_words(&self) -> Result<Vec<String>, Missing> {
-        let (counts, size) = (self.placement.counts(), self.placement.size());
-        let cyclic = matches!(self.placement, Placement::Cyclic(_));
-        let rsh = format!("{ROOT}/tests/cluster/node-rsh");
-        let hosts = |slots: &dyn Fn(u32) -> u32| {
-            (1..)
-                .zip(counts)
-                .map(|(node, &count)| format!("n{node}:{}", slots(count)))
-                .collect::<Vec<_>>()
-                .join(",")
-        };
-        let mpirun = |program: String, agent: &str| {
-            let placing = format!(
-                "--oversubscribe --bind-to none --map-by {} -n {size} --host",
-                if cyclic { "node" } else { "slot" }
-            );
-            [vec![program], words(agent), vec![rsh.clone()], words(&placing), vec![hosts(&|count| count)]]
-                .concat()
-        };
-        let srun = |plugin: &str| -> Result<Vec<String>, Missing> {
-            let spread = counts.iter().max().unwrap() - counts.iter().min().unwrap();
-            let distribution = if cyclic {
-                "cyclic".to_owned()
-            } else if spread > 1 {
-                format!("plane={}", counts[0])
-            } else {
-                "block".to_owned()
-            };
-            Ok(words(&format!(
-                "{} -Q --mpi={plugin} -N{} -n{size} -m {distribution}",
-                on_path("srun")?,
-                counts.len()
-            )))
-        };
-        let hydra = |program: String, option: &str| -> Result<Vec<String>, Missing> {
-            let (start, hosts) = (
-                format!("{program} {option} -n {size} -launcher ssh -launcher-exec"),
-                hosts(&|count| if cyclic { 1 } else { count }),
-            );
-            Ok([words(&start), vec![rsh.clone(), "-hosts".to_owned(), hosts]].concat())
-        };
-        Ok(match self.launcher {
-            Launcher::None => Vec::new(),
-            Launcher::OpenMpi4 => mpirun(on_path("mpirun.openmpi")?, "--mca plm_rsh_agent"),
-            Launcher::OpenMpi402 => mpirun(dependency("ompi402/bin/mpirun")?, "--mca plm_rsh_agent"),
-            Launcher::OpenMpi5 => mpirun(dependency("ompi5/bin/mpirun")?, "--prtemca plm_ssh_agent"),
-            Launcher::SlurmPmix => srun("pmix")?,
-            Launcher::SlurmWire => srun("pmi2")?,
-            Launcher::SlurmLibpmi2 => system_library("libpmi2.so.0").and(srun("pmi2"))?,
-            Launcher::SlurmLibpmi => system_library("libpmi.so.0").and(srun("none"))?,
-            Launcher::Cray | Launcher::CrayWithoutAllgather => srun("cray_shasta")?,
-            Launcher::Hydra => hydra(on_path("mpiexec.hydra")?, "")?,
-            Launcher::Hydra5 => hydra(dependency("mpich5/bin/mpiexec.hydra")?, "")?,
-            Launcher::HydraPort => hydra(on_path("mpiexec.hydra")?, "-pmi-port")?,
-        })
+    /// Open MPI's mpirun sometimes hangs when a job ends with a fence pending. This kills the launcher once
+    /// every rank has ended, and the job then `fails`. The ranks must be clients built on `client.h`.
+    pub fn launcher_may_hang(self) -> Self {
+        Self { launcher_may_hang: true, ..self }
     }
 
-    /// What the back end under test needs that its launcher does not set.
-    fn backend_variables(&self, folder: &str) -> Vec<String> {
-        let cray = |name, flags| {
-            vec![
-                format!("PMISHIM_CRAY_LIBRARY={}", shared_library("cray_standin", name, flags)),
-                format!("STANDIN_DIR={folder}"),
-            ]
-        };
-        match self.launcher {
-            Launcher::SlurmLibpmi2 => vec!["PMISHIM_BACKEND=libpmi2".to_owned()],
-            Launcher::Cray => cray("libcray.so", &[]),
-            Launcher::CrayWithoutAllgather => cray("libcray-plain.so", &["-DNO_ALLGATHER"]),
-            _ => Vec::new(),
-        }
-    }
-
+    #[track_caller]
     pub fn run(&self, command: &[&str]) -> Result<Outcome, Missing> {
         self.run_inside(&[], command)
     }
 
     /// `driver` gets the whole launcher command as its arguments, on the cluster's head node.
+    #[track_caller]
     pub fn run_inside(&self, driver: &[&str], command: &[&str]) -> Result<Outcome, Missing> {
-        let (_guard, folder) = scratch();
-        let mut line: Vec<String> = Vec::new();
-        if self.launcher != Launcher::None {
-            root().and(on_path("slurmctld")).and(on_path("ip"))?;
-            line.extend([
-                format!("{ROOT}/tests/cluster/with-slurm"),
-                self.placement.counts().len().to_string(),
-            ]);
+        match self.attempt(driver, command)? {
+            Ok(outcome) => Ok(outcome),
+            Err(why) => panic!("{why}"),
         }
-        line.extend(words(&format!("timeout -k 2 {} env", self.seconds)));
-        line.extend(
-            self.launcher_variables.iter().cloned().chain(driver.iter().map(|&word| word.to_owned())),
-        );
-        line.extend(
-            [
-                self.launcher_words()?,
-                self.launcher_options.clone(),
-                vec!["env".to_owned(), format!("TEST_LIBRARY={LIBRARY}")],
-            ]
-            .concat(),
-        );
-        line.extend([self.backend_variables(&folder), self.rank_variables.clone()].concat());
-        line.extend(command.iter().map(|&word| word.to_owned()));
+    }
 
-        let [stdout, stderr] = ["stdout", "stderr"].map(|name| format!("{folder}/{name}"));
+    /// A job that never started, or that the time limit ended, has no outcome that a test could take for
+    /// the failure that it expects. The inner error says which it was.
+    pub fn attempt(&self, driver: &[&str], command: &[&str]) -> Result<Result<Outcome, String>, Missing> {
+        let (_guard, folder) = scratch();
+        let mut line = self.cluster_words()?;
+        line.extend(["sh", "-c", ": >started; exec \"$@\"", "sh"].map(String::from));
+        line.extend(words(&format!("timeout --verbose -k 2 {} env", self.seconds)));
+        line.extend(self.launcher_variables.clone());
+        line.extend(driver.iter().map(ToString::to_string));
+        line.extend(self.launcher_words()?);
+        line.push("env".to_owned());
+        line.extend(self.variables_of_ranks(&folder));
+        line.extend(command.iter().map(ToString::to_string));
+
+        let outcome = Outcome {
+            command: line.join(" "),
+            size: self.placement.size(),
+            status: self.execute(&line, &folder),
+            stdout: read_text(&format!("{folder}/stdout")),
+            stderr: read_text(&format!("{folder}/stderr")),
+        };
+        if !Path::new(&folder).join("started").exists() {
+            return Ok(Err(format!("the job was never started\n{outcome}")));
+        }
+        if outcome.stderr.contains(TIME_LIMIT_NOTICE) {
+            return Ok(Err(format!("the job ran into the time limit of {} s\n{outcome}", self.seconds)));
+        }
+        Ok(Ok(outcome))
+    }
+
+    fn cluster_words(&self) -> Result<Vec<String>, Missing> {
+        if self.launcher == Launcher::None {
+            return Ok(Vec::new());
+        }
+        root()?;
+        on_path("ip")?;
+        on_path("slurmctld")?;
+        Ok(vec![format!("{ROOT}/tests/cluster/with-slurm"), self.placement.counts().len().to_string()])
+    }
+
+    fn launcher_words(&self) -> Result<Vec<String>, Missing> {
+        let mut line = Vec::new();
+        if self.launcher_may_hang {
+            line.push(format!("{ROOT}/tests/cluster/until-ranks-end"));
+            line.push(self.placement.size().to_string());
+        }
+        line.extend(self.launcher.command_line(self.placement)?);
+        line.extend(self.launcher_options.clone());
+        Ok(line)
+    }
+
+    fn variables_of_ranks(&self, folder: &str) -> Vec<String> {
+        let mut variables = vec![format!("TEST_LIBRARY={LIBRARY}")];
+        if self.launcher_may_hang {
+            variables.push(format!("TEST_PID_FILE={folder}/rank-pids"));
+        }
+        if self.launcher == Launcher::SlurmLibpmi2 {
+            variables.push("PMISHIM_BACKEND=libpmi2".to_owned());
+        }
+        if self.launcher.backend() == "cray" {
+            let library = if self.launcher == Launcher::CrayWithoutAllgather {
+                shared_library("cray_standin", "libcray-plain.so", &["-DNO_ALLGATHER"])
+            } else {
+                shared_library("cray_standin", "libcray.so", &[])
+            };
+            variables.push(format!("PMISHIM_CRAY_LIBRARY={library}"));
+            variables.push(format!("STANDIN_DIR={folder}"));
+        }
+        // These come last, so that they win.
+        variables.extend(self.rank_variables.clone());
+        variables
+    }
+
+    fn execute(&self, line: &[String], folder: &str) -> ExitStatus {
         let mut process = Command::new(&line[0]);
-        process
-            .args(&line[1..])
-            .current_dir(&folder)
-            .env_clear()
-            .envs(["PATH", "HOME"].map(|name| (name, std::env::var(name).unwrap())));
+        process.args(&line[1..]).current_dir(folder).env_clear();
+        for name in ["PATH", "HOME"] {
+            process.env(name, std::env::var(name).unwrap());
+        }
         process.env("OMPI_ALLOW_RUN_AS_ROOT", "1").env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
-        process.env("WITH_SLURM_CPUS", self.placement.counts().iter().max().unwrap().to_string());
-        static MACHINE: RwLock<()> = RwLock::new(());
-        let _turn = if self.exclusive { (Some(MACHINE.write()), None) } else { (None, Some(MACHINE.read())) };
-        let append = |path| File::options().create(true).append(true).open(path).unwrap();
-        let status =
-            process.stdin(Stdio::null()).stdout(append(&stdout)).stderr(append(&stderr)).status().unwrap();
-        let [stdout, stderr] =
-            [stdout, stderr].map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned());
-        Ok(Outcome { command: line.join(" "), size: self.placement.size(), status, stdout, stderr })
+        process.env("WITH_SLURM_CPUS", self.placement.most_on_a_node().to_string());
+        process.stdin(Stdio::null());
+        process.stdout(open_to_append(&format!("{folder}/stdout")));
+        process.stderr(open_to_append(&format!("{folder}/stderr")));
+        if self.exclusive {
+            let _turn = MACHINE.write();
+            process.status().unwrap()
+        } else {
+            let _turn = MACHINE.read();
+            process.status().unwrap()
+        }
     }
 }
 
-fn words(text: &str) -> Vec<String> {
-    text.split_whitespace().map(str::to_owned).collect()
+fn open_to_append(path: &str) -> File {
+    File::options().create(true).append(true).open(path).unwrap()
+}
+
+fn read_text(path: &str) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned()
 }

@@ -1,17 +1,17 @@
 //! Builds the C clients and runs jobs.
 
 mod job;
+mod launcher;
 mod outcome;
 
-use std::collections::HashMap;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::Command;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Mutex, PoisonError};
 
-use parking_lot::Mutex;
-
-pub use self::job::{Job, Launcher, Placement};
+pub use self::job::Job;
+pub use self::launcher::{Launcher, Placement};
 pub use self::outcome::Outcome;
 
 pub const LIBRARY: &str = env!("BUILT_LIBRARY");
@@ -22,36 +22,15 @@ pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub struct Missing(pub String);
 pub type Test = Result<(), Missing>;
 
-/// Defines tests whose bodies use `?` on whatever may be missing from the machine.
-macro_rules! tests {
-    ($($(#[$attribute:meta])* fn $name:ident() $body:block)*) => {$(
-        #[test]
-        $(#[$attribute])*
-        fn $name() {
-            $crate::harness::run_or_skip(concat!(module_path!(), "::", stringify!($name)), || {
-                $body;
-                Ok(())
-            });
-        }
-    )*};
-}
-
-pub fn run_or_skip(name: &str, test: impl FnOnce() -> Test) {
-    if let Err(Missing(what)) = test() {
-        assert!(
-            what == "flux" || std::env::var("CI").as_deref() != Ok("true"),
-            "{what} is missing, which CI does not allow"
-        );
-        // Written directly, because the test runner hides what a passing test prints.
-        _ = writeln!(std::io::stderr(), "SKIPPED {name}: {what} is missing");
-    }
-}
-
 pub fn on_path(program: &str) -> Result<String, Missing> {
     let folders = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap());
-    let found =
-        folders.split(':').map(|folder| format!("{folder}/{program}")).find(|file| Path::new(file).is_file());
-    found.ok_or_else(|| Missing(program.to_owned()))
+    for folder in folders.split(':') {
+        let file = format!("{folder}/{program}");
+        if Path::new(&file).is_file() {
+            return Ok(file);
+        }
+    }
+    Err(Missing(program.to_owned()))
 }
 
 pub fn existing(path: String) -> Result<String, Missing> {
@@ -60,8 +39,11 @@ pub fn existing(path: String) -> Result<String, Missing> {
 
 /// A file that `ci/install-deps` installs.
 pub fn dependency(path: &str) -> Result<String, Missing> {
-    let default = || format!("{}/.cache/pmishim-deps", std::env::var("HOME").unwrap());
-    existing(format!("{}/{path}", std::env::var("TEST_DEPS_DIR").unwrap_or_else(|_| default())))
+    let folder = match std::env::var("TEST_DEPS_DIR") {
+        Ok(folder) => folder,
+        Err(_) => format!("{}/.cache/pmishim-deps", std::env::var("HOME").unwrap()),
+    };
+    existing(format!("{folder}/{path}"))
 }
 
 pub fn system_library(name: &str) -> Result<String, Missing> {
@@ -69,7 +51,8 @@ pub fn system_library(name: &str) -> Result<String, Missing> {
 }
 
 pub fn root() -> Test {
-    if pmishim::sys::process::user_id() == 0 { Ok(()) } else { Err(Missing("root".to_owned())) }
+    let user = std::fs::metadata("/proc/self").unwrap().uid();
+    if user == 0 { Ok(()) } else { Err(Missing("root".to_owned())) }
 }
 
 /// What a helper such as a compiler prints. It must succeed.
@@ -81,35 +64,38 @@ pub fn output_of(command: &mut Command) -> String {
 
 pub fn pkg_config(arguments: &[&str]) -> Result<Vec<String>, Missing> {
     let output = Command::new(on_path("pkg-config")?).args(arguments).output().unwrap();
-    let words = String::from_utf8_lossy(&output.stdout).split_whitespace().map(str::to_owned).collect();
-    if output.status.success() {
-        Ok(words)
-    } else {
-        Err(Missing(format!("pkg-config {}", arguments.join(" "))))
+    if !output.status.success() {
+        return Err(Missing(format!("pkg-config {}", arguments.join(" "))));
     }
+    Ok(words(&String::from_utf8_lossy(&output.stdout)))
+}
+
+pub fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(String::from).collect()
 }
 
 /// Compiles `tests/c/SOURCE.c` into a file called `name`, once per run.
 pub fn compile<S: AsRef<str>>(source: &str, name: &str, flags: &[S]) -> String {
-    static BUILT: LazyLock<Mutex<HashMap<String, Arc<OnceLock<()>>>>> = LazyLock::new(Mutex::default);
-    let built = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
-    let once = BUILT.lock().entry(name.to_owned()).or_default().clone();
-    once.get_or_init(|| {
-        let draft = built.with_extension(format!("{}", std::process::id()));
-        let mut cc = Command::new("cc");
-        cc.args([
-            "-g",
-            "-Wall",
-            "-Wextra",
-            "-Werror",
-            "-pthread",
-            &format!("-I{ROOT}/include"),
-            &format!("{ROOT}/tests/c/{source}.c"),
-        ]);
-        output_of(cc.args(flags.iter().map(AsRef::as_ref)).args(["-ldl", "-o"]).arg(&draft));
-        std::fs::rename(draft, &built).unwrap();
-    });
-    built.to_str().unwrap().to_owned()
+    static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let path = format!("{}/{name}", env!("CARGO_TARGET_TMPDIR"));
+    // One source that does not compile must not fail the tests of the others.
+    let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+    if built.contains(name) {
+        return path;
+    }
+    // Another run of the suite may be executing the file.
+    let draft = format!("{path}.{}", std::process::id());
+    let mut cc = Command::new("cc");
+    cc.args(["-g", "-Wall", "-Wextra", "-Werror", "-pthread"]);
+    cc.arg(format!("-I{ROOT}/include"));
+    cc.arg(format!("{ROOT}/tests/c/{source}.c"));
+    for flag in flags {
+        cc.arg(flag.as_ref());
+    }
+    output_of(cc.args(["-ldl", "-o", &draft]));
+    std::fs::rename(draft, &path).unwrap();
+    built.insert(name.to_owned());
+    path
 }
 
 pub fn client(source: &str) -> String {
@@ -129,16 +115,18 @@ pub fn scratch() -> (tempfile::TempDir, String) {
 
 /// A library built against the system's `pmix.h`, whose prototypes leave arguments unused.
 pub fn pmix_library(source: &str) -> Result<String, Missing> {
-    let flags =
-        [pkg_config(&["--cflags", "pmix"])?, ["-shared", "-fPIC", "-O2", "-w"].map(str::to_owned).to_vec()]
-            .concat();
+    let mut flags = pkg_config(&["--cflags", "pmix"])?;
+    flags.extend(words("-shared -fPIC -O2 -w"));
     Ok(compile(source, &format!("lib{source}.so"), &flags))
 }
 
 /// The counts of `tests/c/scale.c` for one node of a simulated job.
 pub fn simulate(pattern: &str, size: u64, per_node: u64) -> Result<serde_json::Value, Missing> {
-    let job =
-        Job::alone().env("PMISHIM_PMIX_LIBRARY", &pmix_library("pmix_standin")?).time_limit(600).exclusive();
-    let job = job.env("STANDIN_SIZE", &size.to_string()).env("STANDIN_PER_NODE", &per_node.to_string());
+    let job = Job::alone()
+        .env("PMISHIM_PMIX_LIBRARY", &pmix_library("pmix_standin")?)
+        .env("STANDIN_SIZE", &size.to_string())
+        .env("STANDIN_PER_NODE", &per_node.to_string())
+        .time_limit(600)
+        .exclusive();
     Ok(job.run(&[&client("scale"), pattern])?.exits(0).json())
 }

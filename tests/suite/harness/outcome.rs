@@ -1,5 +1,6 @@
 //! What a job printed, and assertions on it that show all of it when they fail.
 
+use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -11,31 +12,37 @@ pub struct Outcome {
     pub stderr: String,
 }
 
+impl fmt::Display for Outcome {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "command: {}\n{}", self.command, self.status)?;
+        writeln!(out, "stdout:\n{}", last_lines(&self.stdout))?;
+        write!(out, "stderr:\n{}", last_lines(&self.stderr))
+    }
+}
+
+fn last_lines(text: &str) -> String {
+    let lines: Vec<&str> = text.lines().collect();
+    lines[lines.len().saturating_sub(60)..].join("\n")
+}
+
 impl Outcome {
     #[track_caller]
     pub fn check(&self, holds: bool, claim: &str) -> &Self {
-        let tail = |text: &str| {
-            text.lines().rev().take(60).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>().join("\n")
-        };
-        assert!(
-            holds,
-            "expected: {claim}\ncommand: {}\n{}\nstdout:\n{}\nstderr:\n{}",
-            self.command,
-            self.status,
-            tail(&self.stdout),
-            tail(&self.stderr)
-        );
+        assert!(holds, "expected: {claim}\n{self}");
         self
     }
 
+    /// Death by a signal counts as 128 and its number, as in a shell.
     #[track_caller]
     pub fn exits(&self, code: i32) -> &Self {
-        self.check(
-            self.status.code().or(self.status.signal().map(|signal| 128 + signal)) == Some(code),
-            &format!("exit code {code}"),
-        )
+        let actual = match self.status.code() {
+            Some(actual) => actual,
+            None => 128 + self.status.signal().unwrap(),
+        };
+        self.check(actual == code, &format!("exit code {code}"))
     }
 
+    /// For a launcher that chooses the status by itself. Follow it with the message that names the cause.
     #[track_caller]
     pub fn fails(&self) -> &Self {
         self.check(!self.status.success(), "a failure")
@@ -44,16 +51,27 @@ impl Outcome {
     /// Every rank of a job of the right size printed its `ok`.
     #[track_caller]
     pub fn all_ok(&self) -> &Self {
-        let printed = |rank| {
-            self.stdout.lines().filter(|line| *line == format!("ok {rank}/{}", self.size)).count() == 1
-        };
-        self.exits(0).check((0..self.size).all(printed), "an ok from every rank")
+        self.exits(0);
+        for rank in 0..self.size {
+            self.prints_times(&format!("ok {rank}/{}", self.size), 1);
+        }
+        self
     }
 
     #[track_caller]
     pub fn is_quiet(&self) -> &Self {
-        // Open MPI 5 warns of a harmless race with its ssh child.
-        self.check(self.stderr.lines().all(|line| line.contains("Warning: setpgid")), "nothing on stderr")
+        for line in self.stderr.lines() {
+            // Open MPI 5 warns of a harmless race with its ssh child.
+            self.check(line.contains("Warning: setpgid"), "nothing on stderr");
+        }
+        self
+    }
+
+    /// Exactly `times` lines of stdout are `line`.
+    #[track_caller]
+    pub fn prints_times(&self, line: &str, times: usize) -> &Self {
+        let count = self.stdout.lines().filter(|printed| *printed == line).count();
+        self.check(count == times, &format!("the line {line:?} {times} times on stdout, not {count}"))
     }
 
     #[track_caller]
@@ -73,8 +91,9 @@ impl Outcome {
 
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
-        let json = serde_json::from_str(&self.stdout);
-        self.check(json.is_ok(), "JSON on stdout");
-        json.unwrap()
+        match serde_json::from_str(&self.stdout) {
+            Ok(json) => json,
+            Err(error) => panic!("expected: JSON on stdout ({error})\n{self}"),
+        }
     }
 }
