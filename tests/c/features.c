@@ -173,6 +173,7 @@ int main(int argc, char **argv)
     else if (IS("child")) child(argc);
     else if (IS("groups")) groups();
     else if (IS("no-groups")) EXPECT(PMI_FAIL, lib.PMI_Barrier_group(PMI_GROUP_SELF, 0, NULL));
+    else if (IS("no-mapping")) EXPECT(PMI_ERR_INVALID_KEY, lib.PMI_KVS_Get(kvsname, "PMI_process_mapping", value, sizeof value));
     else if (IS("iterate")) iterate();
     else if (IS("helpers")) helpers(argc, argv);
     else if (IS("big")) big();

@@ -27,10 +27,8 @@ macro_rules! tests {
 
 pub fn run_all() -> ! {
     let mut arguments = Arguments::from_args();
-    if arguments.test_threads.is_none()
-        && let Ok(count) = std::env::var("RUST_TEST_THREADS")
-    {
-        arguments.test_threads = Some(count.parse().expect("RUST_TEST_THREADS is a number"));
+    if arguments.test_threads.is_none() {
+        arguments.test_threads = Some(thread_count());
     }
     let mut trials = Vec::new();
     for case in inventory::iter::<Case> {
@@ -39,6 +37,14 @@ pub fn run_all() -> ! {
     }
     trials.sort_by(|a, b| a.name().cmp(b.name()));
     libtest_mimic::run(&arguments, trials).exit()
+}
+
+fn thread_count() -> usize {
+    match std::env::var("RUST_TEST_THREADS") {
+        Ok(count) => count.parse().expect("RUST_TEST_THREADS is a number"),
+        // Many tests only wait for a stall report or a timeout.
+        Err(_) => std::thread::available_parallelism().unwrap().get() + 1,
+    }
 }
 
 fn run_one(case: &Case) -> Result<Completion, Failed> {

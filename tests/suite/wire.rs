@@ -94,10 +94,7 @@ tests!(
     }
 
     fn a_mapping_that_does_not_fit_is_absent() {
-        let job =
-            Launcher::Hydra.with(Placement::CYCLIC).env("PMISHIM_VALUE_MAX", "24").env("PMISHIM_TRACE", "1");
-        job.run(&[&client("flux_replay")])?
-            .fails()
-            .says("\"PMI_process_mapping\", 1024) = PMI_ERR_INVALID_KEY");
+        let job = Launcher::Hydra.with(Placement::CYCLIC).env("PMISHIM_VALUE_MAX", "24");
+        job.run(&[&client("features"), "no-mapping"])?.all_ok();
     }
 );
