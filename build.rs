@@ -1,52 +1,106 @@
-//! Builds the copy of the library that the command embeds, and gives `cdylib/` the same link options.
+//! Builds libpmishim.so, by running cargo once more.
+//!
+//! `cargo install` installs no libraries, so the command carries its own, and cargo cannot make a binary
+//! wait for a shared library. This one build is what the command embeds, what the tests load, and what
+//! lies beside the command in `target/`.
 
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
+
+const LIBRARY: &str = "libpmishim.so";
 
 /// A SONAME of libpmi.so.0 would capture the search for the vendor's library. Without `nodelete`, our fork
 /// handler and libpmix's threads would outlive their code at a dlclose.
-const LINK_OPTIONS: &str = "-Wl,-soname,libpmishim.so.0,-z,nodelete";
+const LINK_OPTIONS: &str = "-Clink-arg=-Wl,-soname,libpmishim.so.0,-z,nodelete";
 
 fn main() {
-    println!("cargo::metadata=link_options={LINK_OPTIONS}");
     println!("cargo::rerun-if-changed=build.rs");
+    // The nested build has no `command` feature, which is what ends the recursion.
+    if env::var_os("CARGO_FEATURE_COMMAND").is_none() {
+        return;
+    }
 
-    if env::var_os("CARGO_FEATURE_COMMAND").is_some() {
-        println!("cargo::rerun-if-changed=src");
-        println!("cargo::rerun-if-changed=Cargo.toml");
-        println!("cargo::rustc-env=BUILT_LIBRARY={}", build_library().display());
+    let out_dir = PathBuf::from(variable("OUT_DIR"));
+    let arguments = outer_cargo_arguments();
+    if is_only_checking(&arguments) {
+        let placeholder = out_dir.join("placeholder");
+        fs::write(&placeholder, "").expect("OUT_DIR can be written");
+        println!("cargo::rustc-env=BUILT_LIBRARY={}", placeholder.display());
+        // Cargo would reuse this run for a real build. A missing file makes it run the script again.
+        println!("cargo::rerun-if-changed={}", out_dir.join("never-written").display());
+        return;
+    }
+
+    watch_library_sources();
+    let profile_dir = profile_dir(&out_dir);
+    let built = build_library(&profile_dir.join("library"), &arguments);
+    replace_file(&profile_dir.join(LIBRARY), &built);
+    let embedded = out_dir.join(LIBRARY);
+    replace_file(&embedded, &built);
+    println!("cargo::rustc-env=BUILT_LIBRARY={}", embedded.display());
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
+}
+
+/// Cargo tells a build script neither its subcommand nor that it is offline, so ask the kernel.
+fn outer_cargo_arguments() -> Vec<String> {
+    let path = format!("/proc/{}/cmdline", std::os::unix::process::parent_id());
+    let line = fs::read(path).unwrap_or_default();
+    String::from_utf8_lossy(&line).split('\0').skip(1).map(str::to_owned).collect()
+}
+
+/// `cargo check` links nothing, and so needs no library. Clippy runs `cargo check` too.
+fn is_only_checking(arguments: &[String]) -> bool {
+    arguments.first().is_some_and(|subcommand| subcommand == "check")
+}
+
+fn watch_library_sources() {
+    println!("cargo::rerun-if-changed=Cargo.toml");
+    println!("cargo::rerun-if-changed=Cargo.lock");
+    for entry in fs::read_dir("src").expect("src can be listed") {
+        let path = entry.expect("src can be listed").path();
+        if !path.ends_with("bin") {
+            println!("cargo::rerun-if-changed={}", path.display());
+        }
     }
 }
 
-/// `cargo install` installs no libraries, so the command carries its own. The nested build has no
-/// `command` feature, which is what ends the recursion.
-fn build_library() -> PathBuf {
-    let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
-    let (target, profile) = (variable("TARGET"), variable("PROFILE"));
-    let target_dir = PathBuf::from(variable("OUT_DIR")).join("library");
+/// The folder that gets the command, such as `target/release`. `OUT_DIR` is somewhere in its `build`.
+fn profile_dir(out_dir: &Path) -> &Path {
+    let build = out_dir.ancestors().find(|folder| folder.ends_with("build"));
+    build.and_then(Path::parent).unwrap_or(out_dir)
+}
+
+fn build_library(target_dir: &Path, outer_arguments: &[String]) -> PathBuf {
+    let target = variable("TARGET");
+    let (profile, folder) =
+        if variable("PROFILE") == "release" { ("library", "library") } else { ("dev", "debug") };
 
     let mut cargo = Command::new(variable("CARGO"));
-    cargo
-        .args([
-            "rustc",
-            "--package=pmishim",
-            "--lib",
-            "--crate-type=cdylib",
-            "--no-default-features",
-            "--target",
-            &target,
-        ])
-        .arg("--target-dir")
-        .arg(&target_dir)
-        .args((profile == "release").then_some("--release"))
-        .args(["--", &format!("-Clink-arg={LINK_OPTIONS}")])
-        .env_remove("CARGO_FEATURE_COMMAND")
-        // A shared build directory is locked by the outer cargo.
-        .env("CARGO_BUILD_BUILD_DIR", &target_dir)
-        // Under clippy this would lint the library twice.
-        .env_remove("RUSTC_WORKSPACE_WRAPPER");
+    cargo.args(["rustc", "--package=pmishim", "--lib", "--crate-type=cdylib", "--no-default-features"]);
+    cargo.args(["--profile", profile, "--target", &target]).arg("--target-dir").arg(target_dir);
+    // If the lock file may change, that is for the outer cargo to do.
+    cargo.arg("--locked");
+    if outer_arguments.iter().any(|argument| argument == "--offline" || argument == "--frozen") {
+        cargo.arg("--offline");
+    }
+    cargo.args(["--", LINK_OPTIONS]);
+    cargo.env_remove("CARGO_FEATURE_COMMAND");
+    // A shared build directory is locked by the outer cargo.
+    cargo.env("CARGO_BUILD_BUILD_DIR", target_dir);
+
     let status = cargo.status().expect("cargo can be run");
-    assert!(status.success(), "the nested build of libpmishim.so failed");
-    target_dir.join(target).join(profile).join("libpmishim.so")
+    assert!(status.success(), "the nested build of {LIBRARY} failed");
+    target_dir.join(target).join(folder).join(LIBRARY)
+}
+
+/// Makes a new file, because a running job may have the old one mapped.
+fn replace_file(path: &Path, source: &Path) {
+    let draft = path.with_extension("draft");
+    if let Err(error) = fs::copy(source, &draft).and_then(|_| fs::rename(&draft, path)) {
+        panic!("cannot write {}: {error}", path.display());
+    }
 }

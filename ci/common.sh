@@ -2,6 +2,7 @@
 # What the scripts in this folder share. Each installer does nothing the second time.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+CHECKOUT=$PWD
 export TEST_DEPS_DIR=${TEST_DEPS_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/pmishim-deps}
 TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 export TARGET_DIR
@@ -25,6 +26,17 @@ apt_install() {
     say "installing with apt-get: ${missing[*]}"
     as_root apt-get update -qq || :
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# in_cluster SECONDS COMMAND...: runs a launcher with a time limit, in a private cluster. That takes root.
+in_cluster() {
+    if ((EUID == 0)); then
+        apt_install iproute2 slurmd slurmctld slurm-client slurm-wlm-basic-plugins || return
+        "$CHECKOUT/tests/cluster/with-slurm" 1 timeout -k 2 "$@"
+    else
+        say "without root there is no private cluster, so $2 runs on this machine's network"
+        timeout -k 2 "$@"
+    fi
 }
 
 # into_deps NAME COMMAND...: runs COMMAND, which fills $TEST_DEPS_DIR/NAME.

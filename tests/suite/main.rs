@@ -15,6 +15,7 @@ mod features;
 mod flux;
 mod install;
 mod mpi;
+mod one_library;
 mod pmix;
 mod properties;
 mod report;
