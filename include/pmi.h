@@ -3,12 +3,18 @@
  * Every function returns PMI_SUCCESS or one of the errors below, and may be called from any thread.
  * Lengths count the NUL. A text that does not fit its buffer gives PMI_ERR_INVALID_LENGTH, and the
  * buffer is left as it was. Outside PMI_Init ... PMI_Finalize, and in a forked child, the answer is
- * PMI_ERR_INIT, except from PMI_Initialized, PMI_Abort and the option helpers. */
+ * PMI_ERR_INIT, except from PMI_Initialized, PMI_Abort, the option helpers, and where noted. */
 #ifndef PMISHIM_PMI_H
 #define PMISHIM_PMI_H
 
+/* pmi2.h defines these too, if it comes first. */
+#undef PMI_VERSION
+#undef PMI_SUBVERSION
 #define PMI_VERSION 1
-#define PMI_SUBVERSION 1
+#define PMI_SUBVERSION 2
+
+/* The longest port of the name service, with its NUL. */
+#define PMI_MAX_PORT_NAME 1024
 
 #define PMI_SUCCESS 0
 #define PMI_FAIL (-1)
@@ -36,24 +42,42 @@ typedef int PMI_BOOL;
 #define PMI_GROUP_SELF ((int *)1)
 #define PMI_GROUP_NODE ((int *)2)
 
+/* Other headers disagree on which members are const. The default is Flux's form. A source that relies on
+ * Slurm's or MPICH's gets it with -DPMISHIM_SLURM_KEYVAL or -DPMISHIM_MPICH_KEYVAL. The layout is the same,
+ * and the library writes to neither string. */
+#ifndef PMISHIM_KEYVAL_DEFINED
+#define PMISHIM_KEYVAL_DEFINED
 typedef struct PMI_keyval_t {
+#if defined(PMISHIM_SLURM_KEYVAL)
+    char *key;
+    char *val;
+#elif defined(PMISHIM_MPICH_KEYVAL)
+    const char *key;
+    const char *val;
+#else
     const char *key;
     char *val;
+#endif
 } PMI_keyval_t;
+#endif
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Joins the job. Further calls succeed and change nothing; one PMI_Finalize leaves it. */
+/* Joins the job. Further calls succeed and change nothing; one PMI_Finalize leaves it. `spawned` may
+ * be NULL. */
 int PMI_Init(int *spawned);
 int PMI_Initialized(PMI_BOOL *initialized);
+/* Outside a session it succeeds and does nothing. */
 int PMI_Finalize(void);
 /* Prints the message and ends the whole job with the code. Does not return. */
 int PMI_Abort(int code, const char *message);
 
+/* These two also answer outside a session, where the launcher's variables tell them. */
 int PMI_Get_size(int *size);
 int PMI_Get_rank(int *rank);
+
 int PMI_Get_universe_size(int *size);
 int PMI_Get_appnum(int *appnum);
 /* The ranks on this node, in rising order. */
@@ -65,16 +89,20 @@ int PMI_Barrier(void);
 /* The same among some ranks. Where the launcher cannot, it fails even for PMI_GROUP_SELF. */
 int PMI_Barrier_group(const int *group, int count, const char *tag);
 
+/* The four limits need no init. A key or value may be one byte longer than its limit, that is, as long as
+ * the limit without its NUL. */
 int PMI_KVS_Get_name_length_max(int *length);
 int PMI_KVS_Get_key_length_max(int *length);
 int PMI_KVS_Get_value_length_max(int *length);
-/* The job's name or, if that does not fit, a 16-byte alias that every call accepts. */
-int PMI_KVS_Get_my_name(char *kvsname, int length);
-/* Other names for PMI_KVS_Get_my_name and its limit. */
-int PMI_Get_id(char *id, int length);
-int PMI_Get_kvs_domain_id(char *id, int length);
 int PMI_Get_id_length_max(int *length);
 
+/* The job's name or, if that does not fit, a 16-byte alias that every call accepts. */
+int PMI_KVS_Get_my_name(char *kvsname, int length);
+/* Other names for PMI_KVS_Get_my_name. */
+int PMI_Get_id(char *id, int length);
+int PMI_Get_kvs_domain_id(char *id, int length);
+
+/* A `kvsname` that names no known space means the job's. */
 int PMI_KVS_Put(const char *kvsname, const char *key, const char *value);
 int PMI_KVS_Commit(const char *kvsname);
 /* Does not wait for a put: an absent key gives PMI_ERR_INVALID_KEY. */
@@ -82,6 +110,7 @@ int PMI_KVS_Get(const char *kvsname, const char *key, char *value, int length);
 
 /* Makes an empty space, which other ranks can use by its name after the next barrier. */
 int PMI_KVS_Create(char *kvsname, int length);
+/* For the job's own space it succeeds and does nothing. */
 int PMI_KVS_Destroy(const char *kvsname);
 /* Walk through a space. An empty key marks the end. */
 int PMI_KVS_Iter_first(const char *kvsname, char *key, int key_length, char *value, int value_length);
@@ -89,7 +118,7 @@ int PMI_KVS_Iter_next(const char *kvsname, char *key, int key_length, char *valu
 
 int PMI_Publish_name(const char *service, const char *port);
 int PMI_Unpublish_name(const char *service);
-/* Writes the port and its NUL, which is at most 1024 bytes. */
+/* Writes the port and its NUL, at most PMI_MAX_PORT_NAME bytes in all. */
 int PMI_Lookup_name(const char *service, char *port);
 
 /* Starts a new job of `count` programs, which finds the `preput` keys in its space. Each list in `argvs`

@@ -13,6 +13,7 @@ mod debugging;
 mod doctor;
 mod features;
 mod flux;
+mod headers;
 mod install;
 mod mpi;
 mod one_library;
