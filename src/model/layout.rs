@@ -1,59 +1,75 @@
 //! Which node each rank runs on, and the `PMI_process_mapping` text that says so.
 
 use std::fmt::Write;
+use std::iter::repeat_n;
+
+use crate::model::mapping::{self, Block, Group};
 
 pub const MAPPING_KEY: &[u8] = b"PMI_process_mapping";
 
-/// `nodes` nodes from `first_node` on, each with `ranks_each` consecutive ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Block {
-    first_node: u32,
-    nodes: u32,
-    ranks_each: u32,
-}
-
 /// Kept as blocks, so that a regular layout takes a few bytes whatever the job's size.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Layout(Vec<Block>);
+pub struct Layout {
+    blocks: Vec<Block>,
+}
 
 impl Layout {
     pub fn one_node(size: u32) -> Self {
-        Self(vec![Block { first_node: 0, nodes: 1, ranks_each: size }])
+        Self { blocks: vec![Block { first_node: 0, nodes: 1, ranks_each: size }] }
     }
 
     /// Reads a mapping, with MPICH's extensions, for a job of `size` ranks.
     pub fn parse(mapping: &[u8], size: u32) -> Option<Self> {
-        let text: Vec<u8> = mapping.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
-        let mut parser = Parser { rest: text.strip_prefix(b"(vector,")?.strip_suffix(b")")? };
-        let groups = parser.groups()?;
-        // A mapping that is too short repeats, from its last bracket or else its first block on node 0.
-        let restart = (groups.iter().rposition(|group| group.bracketed))
-            .or_else(|| groups.iter().position(|group| group.blocks[0].first_node == 0))
-            .unwrap_or(0);
-        let groups = groups.iter().chain(groups[restart..].iter().cycle());
-        let blocks = groups.flat_map(|group| (0..group.repeats).flat_map(|_| &group.blocks));
-        Some(blocks.flat_map(Block::node_of_each_rank).take(size as usize).collect())
+        let groups = mapping::parse(mapping)?;
+        let repeated = repeated_part(&groups);
+
+        let mut builder = Builder::default();
+        builder.add_groups(&groups, size);
+        // Every group covers at least one rank, so this ends.
+        while builder.size < size {
+            builder.add_groups(repeated, size);
+        }
+        Some(builder.finish())
     }
 
     pub fn node_of_each_rank(&self) -> impl Iterator<Item = u32> + '_ {
-        self.0.iter().flat_map(Block::node_of_each_rank)
+        self.blocks.iter().flat_map(node_of_each_rank_in)
     }
 
     /// The ranks that share a node with `rank`, itself among them, in order.
     pub fn neighbours(&self, rank: u32) -> Vec<u32> {
-        let node = self.node_of_each_rank().nth(rank as usize);
-        (0..)
-            .zip(self.node_of_each_rank())
-            .filter(|&(_, other)| Some(other) == node)
-            .map(|(rank, _)| rank)
-            .collect()
+        let Some(node) = self.node_of(rank) else { return Vec::new() };
+        let mut ranks = Vec::new();
+        let mut block_start = 0;
+        for block in &self.blocks {
+            if node >= block.first_node && node - block.first_node < block.nodes {
+                let first = block_start + (node - block.first_node) * block.ranks_each;
+                ranks.extend(first..first + block.ranks_each);
+            }
+            block_start += block.nodes * block.ranks_each;
+        }
+        ranks
+    }
+
+    fn node_of(&self, rank: u32) -> Option<u32> {
+        let mut block_start = 0;
+        for block in &self.blocks {
+            let block_end = block_start + block.nodes * block.ranks_each;
+            if rank < block_end {
+                return Some(block.first_node + (rank - block_start) / block.ranks_each);
+            }
+            block_start = block_end;
+        }
+        None
     }
 
     /// The first rank of each node, where nodes are numbered in the order of those ranks.
     pub fn first_ranks(&self) -> Vec<u32> {
         let mut firsts = Vec::new();
-        for (rank, node) in (0..).zip(self.node_of_each_rank()) {
-            firsts.extend((node as usize == firsts.len()).then_some(rank));
+        for (rank, node) in self.node_of_each_rank().enumerate() {
+            if node as usize == firsts.len() {
+                firsts.push(rank as u32);
+            }
         }
         firsts
     }
@@ -61,104 +77,100 @@ impl Layout {
     /// Plain triples only, since only MPICH reads the extensions.
     pub fn mapping(&self) -> String {
         let mut text = String::from("(vector");
-        for block in &self.0 {
+        for block in &self.blocks {
             _ = write!(text, ",({},{},{})", block.first_node, block.nodes, block.ranks_each);
         }
         text + ")"
-    }
-
-    fn push_node(&mut self, node: u32, ranks: u32) {
-        match self.0.last_mut() {
-            Some(last)
-                if last.ranks_each == ranks && last.first_node.checked_add(last.nodes) == Some(node) =>
-            {
-                last.nodes += 1;
-            }
-            _ => self.0.push(Block { first_node: node, nodes: 1, ranks_each: ranks }),
-        }
     }
 }
 
 /// Collects the node of each rank, in rank order.
 impl FromIterator<u32> for Layout {
     fn from_iter<I: IntoIterator<Item = u32>>(nodes: I) -> Self {
-        let mut layout = Self::default();
-        let mut nodes = nodes.into_iter().peekable();
-        while let Some(node) = nodes.next() {
-            let mut ranks = 1;
-            while nodes.next_if_eq(&node).is_some() {
-                ranks += 1;
-            }
-            layout.push_node(node, ranks);
+        let mut builder = Builder::default();
+        for node in nodes {
+            builder.add_ranks(node, 1);
         }
-        layout
+        builder.finish()
     }
 }
 
-impl Block {
-    fn node_of_each_rank(&self) -> impl Iterator<Item = u32> + '_ {
-        (0..self.nodes).flat_map(|step| std::iter::repeat_n(self.first_node + step, self.ranks_each as usize))
-    }
+fn node_of_each_rank_in(block: &Block) -> impl Iterator<Item = u32> + '_ {
+    (0..block.nodes).flat_map(|step| repeat_n(block.first_node + step, block.ranks_each as usize))
 }
 
-/// A lone block, or `[blocks]xN`. It always covers at least one rank, so expanding it always ends.
-struct Group {
+/// A mapping that is too short repeats, from its last bracket or else its first block on node 0.
+fn repeated_part(groups: &[Group]) -> &[Group] {
+    if let Some(index) = groups.iter().rposition(|group| group.bracketed) {
+        return &groups[index..];
+    }
+    if let Some(index) = groups.iter().position(|group| group.blocks[0].first_node == 0) {
+        return &groups[index..];
+    }
+    groups
+}
+
+/// Takes ranks in order. Equal placements give equal blocks, however they were written.
+#[derive(Default)]
+struct Builder {
     blocks: Vec<Block>,
-    repeats: u32,
-    bracketed: bool,
+    /// The node of the latest rank, and how many ranks in a row are on it. They are in no block yet.
+    node: u32,
+    ranks_on_node: u32,
+    size: u32,
 }
 
-struct Parser<'a> {
-    rest: &'a [u8],
-}
-
-impl Parser<'_> {
-    fn groups(&mut self) -> Option<Vec<Group>> {
-        let mut groups = self.list(Self::group)?;
-        groups.retain(|group| group.repeats > 0 && !group.blocks.is_empty());
-        (self.rest.is_empty() && !groups.is_empty()).then_some(groups)
+impl Builder {
+    /// Stops when there are `job_size` ranks.
+    fn add_groups(&mut self, groups: &[Group], job_size: u32) {
+        for group in groups {
+            for _ in 0..group.repeats {
+                for block in &group.blocks {
+                    self.add_block(block, job_size);
+                    if self.size == job_size {
+                        return;
+                    }
+                }
+            }
+        }
     }
 
-    fn group(&mut self) -> Option<Group> {
-        let bracketed = self.skip(b"[").is_some();
-        let (mut blocks, repeats) = if bracketed {
-            (self.list(Self::block)?, self.skip(b"]x").and_then(|()| self.number())?)
+    fn add_block(&mut self, block: &Block, job_size: u32) {
+        for node in block.first_node..block.first_node + block.nodes {
+            if self.size == job_size {
+                return;
+            }
+            self.add_ranks(node, block.ranks_each.min(job_size - self.size));
+        }
+    }
+
+    fn add_ranks(&mut self, node: u32, count: u32) {
+        if node != self.node {
+            self.end_node();
+            self.node = node;
+        }
+        self.ranks_on_node += count;
+        self.size += count;
+    }
+
+    fn end_node(&mut self) {
+        if self.ranks_on_node == 0 {
+            return;
+        }
+        if let Some(last) = self.blocks.last_mut()
+            && last.ranks_each == self.ranks_on_node
+            && last.first_node.checked_add(last.nodes) == Some(self.node)
+        {
+            last.nodes += 1;
         } else {
-            (vec![self.block()?], 1)
-        };
-        blocks.retain(|block| block.nodes > 0 && block.ranks_each > 0);
-        Some(Group { blocks, repeats, bracketed })
-    }
-
-    fn block(&mut self) -> Option<Block> {
-        if self.skip(b"(").is_none() {
-            return Some(Block { first_node: self.number()?, nodes: 1, ranks_each: 1 });
+            self.blocks.push(Block { first_node: self.node, nodes: 1, ranks_each: self.ranks_on_node });
         }
-        let [first_node, nodes, ranks_each] = self.list(Self::number)?[..] else { return None };
-        self.skip(b")")?;
-        // Clients read node numbers into an int.
-        (first_node + nodes <= 1 << 31).then_some(Block { first_node, nodes, ranks_each })
+        self.ranks_on_node = 0;
     }
 
-    fn list<T>(&mut self, item: fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        let mut items = vec![item(self)?];
-        while self.skip(b",").is_some() {
-            items.push(item(self)?);
-        }
-        Some(items)
-    }
-
-    /// At most `i32::MAX`, so that the sum of two fits.
-    fn number(&mut self) -> Option<u32> {
-        let (digits, rest) =
-            self.rest.split_at(self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
-        self.rest = rest;
-        crate::model::text::number::<i32>(digits)?.try_into().ok()
-    }
-
-    fn skip(&mut self, text: &[u8]) -> Option<()> {
-        self.rest = self.rest.strip_prefix(text)?;
-        Some(())
+    fn finish(mut self) -> Layout {
+        self.end_node();
+        Layout { blocks: self.blocks }
     }
 }
 

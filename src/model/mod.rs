@@ -2,6 +2,7 @@
 
 pub mod error;
 pub mod layout;
+mod mapping;
 pub mod ranks;
 pub mod record;
 pub mod text;

@@ -3,80 +3,112 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// Ranges are inclusive, sorted, and neither touch nor overlap.
+/// How many ranges a message spells out.
+const NAMED_RANGES_MAX: usize = 12;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RankSet(Vec<(u32, u32)>);
+pub struct RankSet {
+    /// The first and last rank of each. They are sorted, and neither touch nor overlap.
+    ranges: Vec<(u32, u32)>,
+}
 
 impl RankSet {
     pub fn all() -> Self {
-        Self(vec![(0, u32::MAX)])
+        Self { ranges: vec![(0, u32::MAX)] }
     }
 
-    fn from_ranges(mut ranges: Vec<(u32, u32)>) -> Self {
-        ranges.sort_unstable();
-        ranges.dedup_by(|next, kept| {
-            let touches = next.0 <= kept.1.saturating_add(1);
-            if touches {
-                kept.1 = kept.1.max(next.1);
+    fn from_ranges(mut unmerged: Vec<(u32, u32)>) -> Self {
+        unmerged.sort_unstable();
+        let mut ranges: Vec<(u32, u32)> = Vec::new();
+        for (first, last) in unmerged {
+            if let Some((_, previous_last)) = ranges.last_mut()
+                && first <= previous_last.saturating_add(1)
+            {
+                *previous_last = last.max(*previous_last);
+            } else {
+                ranges.push((first, last));
             }
-            touches
-        });
-        Self(ranges)
+        }
+        Self { ranges }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.ranges.is_empty()
     }
 
     pub fn contains(&self, rank: u32) -> bool {
-        self.0.iter().any(|&(first, last)| (first..=last).contains(&rank))
+        self.ranges.iter().any(|&(first, last)| first <= rank && rank <= last)
     }
 
     pub fn ranges(&self) -> &[(u32, u32)] {
-        &self.0
+        &self.ranges
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
-        self.0.iter().flat_map(|&(first, last)| first..=last)
+        self.ranges.iter().flat_map(|&(first, last)| first..=last)
     }
 
     /// The ranks below `size`, less the sorted `others`.
-    pub fn without(&self, others: impl Iterator<Item = u32>, size: u32) -> Self {
-        let (mut others, mut ranges) = (others.peekable(), Vec::new());
-        for &(mut first, last) in &self.0 {
+    pub fn without(&self, mut others: impl Iterator<Item = u32>, size: u32) -> Self {
+        let mut ranges = Vec::new();
+        let mut next_other = others.next();
+        for &(first, last) in &self.ranges {
+            // What is left of this range is `start..end`.
+            let mut start = first;
             let end = last.saturating_add(1).min(size);
-            while let Some(other) = others.next_if(|&other| other < end) {
-                ranges.extend((first < other).then(|| (first, other - 1)));
-                first = first.max(other + 1);
+            while let Some(other) = next_other
+                && other < end
+            {
+                if start < other {
+                    ranges.push((start, other - 1));
+                }
+                start = start.max(other + 1);
+                next_other = others.next();
             }
-            ranges.extend((first < end).then(|| (first, end - 1)));
+            if start < end {
+                ranges.push((start, end - 1));
+            }
         }
-        Self(ranges)
+        Self { ranges }
     }
 
     pub fn union(&self, other: &Self) -> Self {
-        Self::from_ranges([&self.0[..], &other.0].concat())
+        let mut ranges = self.ranges.clone();
+        ranges.extend_from_slice(&other.ranges);
+        Self::from_ranges(ranges)
     }
 
     /// The set after the word for it, as in `rank 3` or `ranks 0-2,7`, abbreviated if it is long.
     pub fn named(&self) -> String {
-        format!("rank{} {}", if self.iter().nth(1).is_some() { "s" } else { "" }, self.abbreviated(12))
+        let noun = if count_ranks(&self.ranges) > 1 { "ranks" } else { "rank" };
+        format!("{noun} {}", self.abbreviated(NAMED_RANGES_MAX))
     }
 
     /// The set as text, with only a count for the ranks past the first `ranges` ranges.
     pub fn abbreviated(&self, ranges: usize) -> String {
-        let (shown, rest) = self.0.split_at(ranges.min(self.0.len()));
-        let shown = Self(shown.to_vec());
-        match rest.iter().map(|&(first, last)| u64::from(last - first) + 1).sum::<u64>() {
-            0 => shown.to_string(),
-            more => format!("{shown} and {more} more"),
+        if self.ranges.len() <= ranges {
+            return self.to_string();
         }
+        let shown = Self { ranges: self.ranges[..ranges].to_vec() };
+        format!("{shown} and {} more", count_ranks(&self.ranges[ranges..]))
     }
+}
+
+fn count_ranks(ranges: &[(u32, u32)]) -> u64 {
+    let mut count = 0;
+    for &(first, last) in ranges {
+        count += u64::from(last - first) + 1;
+    }
+    count
 }
 
 impl FromIterator<u32> for RankSet {
     fn from_iter<I: IntoIterator<Item = u32>>(ranks: I) -> Self {
-        Self::from_ranges(ranks.into_iter().map(|rank| (rank, rank)).collect())
+        let mut ranges = Vec::new();
+        for rank in ranks {
+            ranges.push((rank, rank));
+        }
+        Self::from_ranges(ranges)
     }
 }
 
@@ -84,21 +116,37 @@ impl FromStr for RankSet {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let rank = |text: &str| text.trim().parse::<u32>().map_err(drop);
-        let ranges = text.split(',').filter(|part| !part.trim().is_empty()).map(|part| {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let (first, last) = (rank(first)?, rank(last)?);
-            if first <= last { Ok((first, last)) } else { Err(()) }
-        });
-        let set = Self::from_ranges(ranges.collect::<Result<_, ()>>()?);
-        if set.is_empty() { Err(()) } else { Ok(set) }
+        let mut ranges = Vec::new();
+        for part in text.split(',') {
+            if !part.trim().is_empty() {
+                ranges.push(parse_range(part).ok_or(())?);
+            }
+        }
+        if ranges.is_empty() {
+            return Err(());
+        }
+        Ok(Self::from_ranges(ranges))
     }
+}
+
+/// Reads `4` or `4-7`.
+fn parse_range(text: &str) -> Option<(u32, u32)> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let first: u32 = first.trim().parse().ok()?;
+    let last: u32 = last.trim().parse().ok()?;
+    if first > last {
+        return None;
+    }
+    Some((first, last))
 }
 
 impl fmt::Display for RankSet {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, &(first, last)) in self.0.iter().enumerate() {
-            write!(formatter, "{}{first}", if index == 0 { "" } else { "," })?;
+        for (index, &(first, last)) in self.ranges.iter().enumerate() {
+            if index > 0 {
+                write!(formatter, ",")?;
+            }
+            write!(formatter, "{first}")?;
             if last > first {
                 write!(formatter, "-{last}")?;
             }
