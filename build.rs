@@ -4,6 +4,7 @@
 //! wait for a shared library. This one build is what the command embeds, what the tests load, and what
 //! lies beside the command in `target/`.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -34,7 +35,7 @@ fn main() {
 
     watch_library_sources();
     let profile_dir = profile_dir(&out_dir);
-    let built = build_library(&profile_dir.join("library"), &arguments);
+    let built = build_library(&nested_target_dir(profile_dir), &arguments);
     replace_file(&profile_dir.join(LIBRARY), &built);
     let embedded = out_dir.join(LIBRARY);
     replace_file(&embedded, &built);
@@ -72,6 +73,13 @@ fn watch_library_sources() {
 fn profile_dir(out_dir: &Path) -> &Path {
     let build = out_dir.ancestors().find(|folder| folder.ends_with("build"));
     build.and_then(Path::parent).unwrap_or(out_dir)
+}
+
+/// One for each copy of the source. Cargo goes by file times, and would take one copy's build for another's.
+fn nested_target_dir(profile_dir: &Path) -> PathBuf {
+    let mut hasher = DefaultHasher::new();
+    variable("CARGO_MANIFEST_DIR").hash(&mut hasher);
+    profile_dir.join(format!("library-{:016x}", hasher.finish()))
 }
 
 fn build_library(target_dir: &Path, outer_arguments: &[String]) -> PathBuf {
