@@ -7,7 +7,8 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::time::{Duration, SystemTime};
+use std::{env, fs, io};
 
 const LIBRARY: &str = "libpmishim.so";
 
@@ -33,13 +34,20 @@ fn main() {
         return;
     }
 
+    let before_this_run = SystemTime::now() - Duration::from_secs(1);
     watch_library_sources();
     let profile_dir = profile_dir(&out_dir);
     let built = build_library(&nested_target_dir(profile_dir), &arguments);
-    replace_file(&profile_dir.join(LIBRARY), &built);
+
     let embedded = out_dir.join(LIBRARY);
-    replace_file(&embedded, &built);
+    update_file(&embedded, &built, SystemTime::now()).expect("OUT_DIR can be written");
     println!("cargo::rustc-env=BUILT_LIBRARY={}", embedded.display());
+
+    // This copy is put back if it is removed or replaced, as by `cargo package`. Its date keeps cargo from
+    // taking our own write for such a change.
+    let beside_command = profile_dir.join(LIBRARY);
+    update_file(&beside_command, &built, before_this_run).expect("the target folder can be written");
+    println!("cargo::rerun-if-changed={}", beside_command.display());
 }
 
 fn variable(name: &str) -> String {
@@ -106,9 +114,12 @@ fn build_library(target_dir: &Path, outer_arguments: &[String]) -> PathBuf {
 }
 
 /// Makes a new file, because a running job may have the old one mapped.
-fn replace_file(path: &Path, source: &Path) {
-    let draft = path.with_extension("draft");
-    if let Err(error) = fs::copy(source, &draft).and_then(|_| fs::rename(&draft, path)) {
-        panic!("cannot write {}: {error}", path.display());
+fn update_file(path: &Path, source: &Path, date: SystemTime) -> io::Result<()> {
+    if path.exists() && fs::read(path)? == fs::read(source)? {
+        return Ok(());
     }
+    let draft = path.with_extension("draft");
+    fs::copy(source, &draft)?;
+    fs::File::open(&draft)?.set_modified(date)?;
+    fs::rename(&draft, path)
 }
