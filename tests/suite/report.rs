@@ -121,7 +121,7 @@ tests!(
         });
         report(&[&folder])?
             .exits(0)
-            .prints("rank 0 on n1: stuck in PMI_Finalize")
+            .prints("rank 0 on n1: the trace is cut")
             .says("skipped 1 damaged line, from line 2")
             .says("version 99");
         report(&[&folder, "--html", &format!("{folder}/rank-0.jsonl")])?

@@ -4,10 +4,16 @@ mod check;
 mod doctor;
 mod embedded;
 mod env;
+mod file;
 mod install;
+mod library;
 mod output;
+mod prefix;
 mod report;
 mod run;
+mod shell;
+mod timing;
+mod variables;
 
 use std::process::ExitCode;
 

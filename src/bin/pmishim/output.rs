@@ -3,62 +3,44 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use anyhow::{Context, Result};
+use pmishim::model::text::printable;
+
+/// Writes a message to stderr, with control characters spelled out.
 pub fn warn(message: &str) {
-    let lines: Vec<String> = message.lines().map(pmishim::model::text::printable).collect();
+    let lines: Vec<String> = message.lines().map(printable).collect();
     pmishim::sys::stderr::write(format!("pmishim: {}\n", lines.join("\n")).as_bytes());
 }
 
-/// Writes to stdout in one piece. A reader that has left, such as `head`, is no error.
-pub fn print(output: impl AsRef<[u8]>) -> anyhow::Result<()> {
-    match io::stdout().write_all(output.as_ref()).and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context("cannot write the output"))
-        }
-        _ => Ok(()),
+/// Writes to stdout in one piece.
+pub fn print(output: impl AsRef<[u8]>) -> Result<()> {
+    match write_to_stdout(output.as_ref()) {
+        // A reader that has left, such as `head`, is no error.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write the output"),
     }
 }
 
-/// Prints `value` as JSON, or else the lines that `text` makes of it, with control characters spelled out.
-pub fn print_as<T: serde::Serialize>(
-    json: bool,
-    value: &T,
-    text: impl FnOnce(&T) -> Vec<String>,
-) -> anyhow::Result<()> {
-    match json {
-        true => print(serde_json::to_string_pretty(value)? + "\n"),
-        false => print(
-            text(value).iter().map(|line| pmishim::model::text::printable(line) + "\n").collect::<String>(),
-        ),
+fn write_to_stdout(output: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(output)?;
+    stdout.flush()
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(serde_json::to_string_pretty(value)? + "\n")
+}
+
+/// Prints `lines`, with control characters spelled out.
+pub fn print_lines(lines: &[String]) -> Result<()> {
+    let mut text = String::new();
+    for line in lines {
+        text.push_str(&printable(line));
+        text.push('\n');
     }
+    print(text)
 }
 
 pub fn exit_code(success: bool) -> ExitCode {
     if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-/// The least, the median and the greatest of some times.
-#[derive(Clone, Copy, serde::Serialize)]
-pub struct Spread {
-    pub min_us: u64,
-    pub median_us: u64,
-    pub max_us: u64,
-}
-
-impl Spread {
-    pub const HEADING: &str = "phase              min    median       max";
-
-    pub fn of(times: impl Iterator<Item = u64>) -> Option<Self> {
-        let mut times: Vec<u64> = times.collect();
-        times.sort_unstable();
-        Some(Self { min_us: *times.first()?, median_us: times[times.len() / 2], max_us: *times.last()? })
-    }
-
-    pub fn row(&self, phase: &str) -> String {
-        let [min, median, max] = [self.min_us, self.median_us, self.max_us].map(micros);
-        format!("{phase:<12}{min:>10}{median:>10}{max:>10}")
-    }
-}
-
-pub fn micros(micros: u64) -> String {
-    pmishim::model::text::duration(std::time::Duration::from_micros(micros))
 }

@@ -1,6 +1,6 @@
 //! Reads trace files of every released version, a record at a time.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -9,6 +9,9 @@ use super::{FORMAT_NAME, FORMAT_VERSION};
 
 /// A record with the longest value that can be put, every byte of it escaped.
 const LINE_LIMIT: usize = 128 << 20;
+const HEADER_LIMIT: usize = 1 << 20;
+const HEADER_START: &[u8] = br#"{"event":"header""#;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,65 +55,136 @@ pub struct Record {
     pub used_pmi: Option<u8>,
 }
 
-/// A text field as it was traced. Bytes that are not UTF-8 come back replaced.
-pub fn text(value: &Value) -> Option<String> {
-    let from_hex = |hex: &str| {
-        hex.as_bytes()
-            .chunks(2)
-            .map(|pair| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok())
-            .collect::<Option<Vec<u8>>>()
-    };
-    value
-        .as_str()
-        .map(str::to_owned)
-        .or_else(|| Some(String::from_utf8_lossy(&from_hex(value.get("hex")?.as_str()?)?).into_owned()))
-}
-
-/// Gives `visit` each record, the header first. Returns the numbers of the lines that are damaged, or why
-/// the file is no trace. A cut last line is what SIGKILL or a full disk leaves, and is dropped.
-pub fn records(mut file: impl BufRead, mut visit: impl FnMut(Record)) -> Result<Vec<u64>, String> {
-    const HEADER_LIMIT: usize = 1 << 20;
-    let (mut line, mut damaged) = (Vec::new(), Vec::new());
-    for number in 1.. {
-        let limit = if number == 1 { HEADER_LIMIT } else { LINE_LIMIT };
-        line.clear();
-        std::io::Read::take(&mut file, limit as u64)
-            .read_until(b'\n', &mut line)
-            .map_err(|error| error.to_string())?;
-        if number == 1 {
-            line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).to_vec();
-            check_header(&line)?;
-        }
-        if line.len() >= limit {
-            return Err(format!("line {number} is longer than the limit of {} MiB", limit >> 20));
-        }
-        match serde_json::from_slice::<Record>(&line) {
-            Ok(record) if record.is_plausible() => visit(record),
-            _ if !line.ends_with(b"\n") => break,
-            _ if line.trim_ascii().is_empty() || damaged.len() >= 1000 => {}
-            _ => damaged.push(number),
-        }
-    }
-    Ok(damaged)
-}
-
 impl Record {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let record: Self = serde_json::from_slice(line).ok()?;
+        if record.is_plausible() { Some(record) } else { None }
+    }
+
     /// Keeps sums of times and ranges of ranks far from overflow.
     fn is_plausible(&self) -> bool {
-        self.time_us.max(self.duration_us) < 1 << 56
-            && self.rank.max(self.size.unwrap_or(0)) <= i32::MAX as u32
+        const TIME_LIMIT_US: u64 = 1 << 56;
+        const RANK_LIMIT: u32 = i32::MAX as u32;
+        self.time_us < TIME_LIMIT_US
+            && self.duration_us < TIME_LIMIT_US
+            && self.rank <= RANK_LIMIT
+            && self.size.unwrap_or(0) <= RANK_LIMIT
     }
+}
+
+/// A text field as it was traced. Bytes that are not UTF-8 come back replaced.
+pub fn text(value: &Value) -> Option<String> {
+    if let Some(text) = value.as_str() {
+        return Some(text.to_owned());
+    }
+    let hex = value.get("hex")?.as_str()?;
+    let mut bytes = Vec::new();
+    for pair in hex.as_bytes().chunks(2) {
+        let digits = std::str::from_utf8(pair).ok()?;
+        bytes.push(u8::from_str_radix(digits, 16).ok()?);
+    }
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// How a file ends. A writer whose write fails leaves no newline at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Newline,
+    /// The last record is whole.
+    NoNewline,
+    /// In the middle of a record, or before the first.
+    Cut,
+}
+
+pub struct Reader<R> {
+    file: R,
+    line: Vec<u8>,
+    line_number: u64,
+    has_header: bool,
+    /// How many whole lines were no record, and were skipped.
+    pub damaged_lines: u64,
+    pub first_damaged_line: Option<u64>,
+    /// Known once there are no more records.
+    pub ending: Ending,
+}
+
+impl<R: BufRead> Reader<R> {
+    pub fn new(file: R) -> Self {
+        Self {
+            file,
+            line: Vec::new(),
+            line_number: 0,
+            has_header: false,
+            damaged_lines: 0,
+            first_damaged_line: None,
+            ending: Ending::Cut,
+        }
+    }
+
+    /// The header comes first. An error says why the file is no trace, or why the rest cannot be read.
+    pub fn next_record(&mut self) -> Result<Option<Record>, String> {
+        while self.read_line()? {
+            let is_whole_line = self.line.ends_with(b"\n");
+            if self.line.trim_ascii().is_empty() {
+                continue;
+            }
+            let record = Record::parse(&self.line);
+            if !self.has_header {
+                if record.is_none() && !is_whole_line && begins_like_header(&self.line) {
+                    return Ok(None);
+                }
+                check_header(&self.line)?;
+                self.has_header = true;
+            }
+            self.ending = if is_whole_line {
+                Ending::Newline
+            } else if record.is_some() {
+                Ending::NoNewline
+            } else {
+                Ending::Cut
+            };
+            if record.is_some() {
+                return Ok(record);
+            }
+            if is_whole_line {
+                self.damaged_lines += 1;
+                self.first_damaged_line.get_or_insert(self.line_number);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns false at the end of the file.
+    fn read_line(&mut self) -> Result<bool, String> {
+        let limit = if self.has_header { LINE_LIMIT } else { HEADER_LIMIT };
+        self.line.clear();
+        self.line_number += 1;
+        let mut limited = self.file.by_ref().take(limit as u64);
+        let length = limited.read_until(b'\n', &mut self.line).map_err(|error| error.to_string())?;
+        if length >= limit {
+            return Err(format!("line {} is longer than the limit of {} MiB", self.line_number, limit >> 20));
+        }
+        if self.line_number == 1 && self.line.starts_with(BYTE_ORDER_MARK) {
+            self.line.drain(..BYTE_ORDER_MARK.len());
+        }
+        Ok(length > 0)
+    }
+}
+
+fn begins_like_header(line: &[u8]) -> bool {
+    line.starts_with(HEADER_START) || HEADER_START.starts_with(line)
 }
 
 fn check_header(line: &[u8]) -> Result<(), String> {
     let header: Value = serde_json::from_slice(line).unwrap_or_default();
-    match header["version"].as_u64().filter(|_| header["format"] == FORMAT_NAME) {
-        Some(version) if version <= FORMAT_VERSION.into() => Ok(()),
-        Some(version) => Err(format!(
-            "its format is version {version}, and this pmishim reads up to {FORMAT_VERSION}; use a newer \
-             one"
-        )),
-        None if line.is_empty() => Err("it is empty".to_owned()),
-        None => Err("it does not begin like a pmishim trace".to_owned()),
+    let version = match header["version"].as_u64() {
+        Some(version) if header["format"] == FORMAT_NAME => version,
+        _ => return Err("it does not begin like a pmishim trace".to_owned()),
+    };
+    if version > u64::from(FORMAT_VERSION) {
+        return Err(format!(
+            "its format is version {version}, and this pmishim reads up to {FORMAT_VERSION}; use a newer one"
+        ));
     }
+    Ok(())
 }

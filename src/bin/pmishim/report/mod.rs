@@ -1,10 +1,18 @@
 //! `pmishim report`.
+//!
+//! `files` reads each trace into a `rank`, `grouping` sorts the ranks into `job`s, `findings` examines
+//! each job, and `verdict`, `html` and `perfetto` present it.
 
+mod clocks;
+mod files;
+mod findings;
+mod grouping;
 mod html;
 mod job;
 mod perfetto;
+mod phase;
+mod progress;
 mod rank;
-mod read;
 mod verdict;
 
 use std::fs::File;
@@ -12,10 +20,9 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
 use self::job::Job;
-use self::rank::Rank;
 use self::verdict::Verdict;
 use crate::output;
 
@@ -52,57 +59,86 @@ struct Report<'a> {
     warnings: &'a [String],
 }
 
-const WARNINGS_SHOWN: usize = 10;
+#[derive(Clone, Copy)]
+enum Format {
+    Html,
+    Perfetto,
+}
 
 pub fn report(options: &Options) -> Result<ExitCode> {
-    let files = read::list(&options.folder)?;
-    let (mut ranks, mut warnings) = (Vec::new(), Vec::new());
-    let mut progress = read::Progress::new("read", files.len());
-    for file in files {
-        ranks.extend(Rank::read(file, &mut warnings));
-        progress.advance();
+    let traces = files::read_all(&options.folder)?;
+    print_warnings(&traces.warnings);
+    if traces.ranks.is_empty() {
+        bail!("{} holds no trace; run the job with PMISHIM_TRACE_DIR set to it", options.folder.display());
     }
-    warnings.iter().take(WARNINGS_SHOWN).for_each(|warning| output::warn(warning));
-    if warnings.len() > WARNINGS_SHOWN {
-        output::warn(&format!("{} more like these; --json lists them all", warnings.len() - WARNINGS_SHOWN));
-    }
-    ensure!(
-        !ranks.is_empty(),
-        "{} holds no trace; run the job with PMISHIM_TRACE_DIR set to it",
-        options.folder.display()
-    );
 
-    let jobs = Job::group(ranks);
+    let jobs = grouping::into_jobs(traces.ranks);
     let verdicts: Vec<Verdict> = jobs.iter().map(Verdict::of).collect();
-    output::print_as(options.json, &Report { jobs: &verdicts, warnings: &warnings }, |report| {
-        report.jobs.iter().map(Verdict::describe).collect::<Vec<_>>().join(&String::new())
-    })?;
+    if options.json {
+        output::print_json(&Report { jobs: &verdicts, warnings: &traces.warnings })?;
+    } else {
+        output::print_lines(&describe(&verdicts))?;
+    }
     if let Some(path) = &options.html {
-        write_file(path, &jobs, |file| html::write(file, &jobs, &verdicts))?;
+        export(path, Format::Html, &jobs, &verdicts)?;
     }
     if let Some(path) = &options.perfetto {
-        write_file(path, &jobs, |file| perfetto::write(file, &jobs))?;
+        export(path, Format::Perfetto, &jobs, &verdicts)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn write_file(
-    path: &Path,
-    jobs: &[Job],
-    write: impl FnOnce(&mut BufWriter<File>) -> Result<()>,
-) -> Result<()> {
-    let is_input = path.canonicalize().is_ok_and(|target| {
-        jobs.iter().flat_map(|job| &job.ranks).any(|rank| {
-            rank.file.file_name() == target.file_name()
-                && rank.file.canonicalize().is_ok_and(|file| file == target)
-        })
-    });
-    ensure!(!is_input, "{} is one of the traces; choose another file", path.display());
-    let written = File::create(path).map(BufWriter::new).map_err(anyhow::Error::from).and_then(|mut file| {
-        write(&mut file)?;
-        Ok(file.flush()?)
-    });
-    written.with_context(|| format!("cannot write {}", path.display()))?;
+fn print_warnings(warnings: &[String]) {
+    const SHOWN: usize = 10;
+    for warning in warnings.iter().take(SHOWN) {
+        output::warn(warning);
+    }
+    if warnings.len() > SHOWN {
+        output::warn(&format!("{} more like these; --json lists them all", warnings.len() - SHOWN));
+    }
+}
+
+fn describe(verdicts: &[Verdict]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for verdict in verdicts {
+        if !lines.is_empty() {
+            lines.push(String::new());
+        }
+        lines.extend(verdict.describe());
+    }
+    lines
+}
+
+fn export(path: &Path, format: Format, jobs: &[Job], verdicts: &[Verdict]) -> Result<()> {
+    if is_a_trace(path, jobs) {
+        bail!("{} is one of the traces; choose another file", path.display());
+    }
+    write_file(path, format, jobs, verdicts).with_context(|| format!("cannot write {}", path.display()))?;
     output::warn(&format!("wrote {}", path.display()));
     Ok(())
+}
+
+fn write_file(path: &Path, format: Format, jobs: &[Job], verdicts: &[Verdict]) -> Result<()> {
+    let mut file = BufWriter::new(File::create(path)?);
+    match format {
+        Format::Html => html::write(&mut file, jobs, verdicts)?,
+        Format::Perfetto => perfetto::write(&mut file, jobs)?,
+    }
+    file.flush()?;
+    Ok(())
+}
+
+fn is_a_trace(path: &Path, jobs: &[Job]) -> bool {
+    let Ok(target) = path.canonicalize() else { return false };
+    for job in jobs {
+        for rank in &job.ranks {
+            // Comparing the names first saves resolving every trace's path.
+            if rank.file.file_name() == target.file_name()
+                && rank.file.canonicalize().is_ok_and(|file| file == target)
+            {
+                return true;
+            }
+        }
+    }
+    false
 }

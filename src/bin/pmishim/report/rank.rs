@@ -1,24 +1,19 @@
 //! What is kept of one rank's trace.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use pmishim::model::error::Status;
 use pmishim::model::ranks::RankSet;
 use pmishim::model::text::{quoted, stable_hash};
 use pmishim::observe::trace::read::{Event, Record, text};
 
-pub const PHASES: [&str; 6] = ["init", "put", "barrier", "get", "other", "finalize"];
+use super::phase::{self, Phase, Span};
+
 /// A timeline needs no more to show where a rank's time went.
 const SPANS_KEPT: usize = 400;
-
-#[derive(Clone, Copy)]
-pub struct Span {
-    /// An index into [`PHASES`].
-    pub phase: usize,
-    pub start: u64,
-    pub end: u64,
-}
+/// Calls of one phase that are closer together make one span.
+const NEGLIGIBLE_GAP_US: u64 = 1000;
 
 /// A call that was entered and has not returned.
 pub struct Pending {
@@ -28,17 +23,28 @@ pub struct Pending {
     pub since: u64,
 }
 
+pub struct Failure {
+    pub call: String,
+    pub reason: String,
+}
+
 #[derive(Default)]
 pub struct Rank {
     pub file: PathBuf,
     pub rank: u32,
     pub size: Option<u32>,
     pub host: String,
+    /// The launcher's name for the job.
     pub launch: Option<String>,
+    /// The back end's name for the job.
     pub job: Option<String>,
     pub backend: Option<String>,
     /// The ranks that `PMISHIM_TRACE_RANKS` chose, if not all.
     pub traced: Option<RankSet>,
+    /// If not, all that is known comes from the file's name and date.
+    pub has_records: bool,
+    /// Whether the rank may have done more than its trace shows.
+    pub is_cut: bool,
     pub start: u64,
     pub end: u64,
     pub last_call: Option<String>,
@@ -46,10 +52,12 @@ pub struct Rank {
     pub finalized: bool,
     /// How the program of `pmishim run` ended, if it failed or never called PMI.
     pub ending: Option<String>,
-    /// The first call that failed for a reason other than its arguments, with that reason.
-    pub failure: Option<(String, String)>,
-    pub phase_us: [Option<u64>; PHASES.len()],
+    /// The first call that failed for a reason other than its arguments.
+    pub failure: Option<Failure>,
+    /// The time in each phase that the rank went through.
+    pub phase_us: [Option<u64>; Phase::ALL.len()],
     pub spans: Vec<Span>,
+    /// Those that it has left, by number.
     pub barriers: BTreeMap<u32, Span>,
     /// For each key, by its hash, how many barriers had passed when it was first put.
     pub puts: HashMap<u128, u32>,
@@ -57,45 +65,41 @@ pub struct Rank {
     pub absent: BTreeMap<String, u32>,
 }
 
-pub fn phase_of(function: &str) -> usize {
-    let phase = match function.split_once('_').map_or(function, |(_, name)| name) {
-        "Init" => "init",
-        "KVS_Put" | "KVS_Commit" | "Info_PutNodeAttr" => "put",
-        "Barrier" | "Barrier_group" | "KVS_Fence" | "Ring" => "barrier",
-        "KVS_Get" | "Info_GetNodeAttr" | "Info_GetJobAttr" => "get",
-        "Finalize" => "finalize",
-        _ => "other",
-    };
-    PHASES.iter().position(|known| *known == phase).unwrap_or_default()
-}
-
-/// The function with the argument that tells most, as in `PMI_Barrier #2` or `PMI_KVS_Get "key"`.
-fn call_text(record: &Record) -> String {
-    let subject = ["key", "name", "service", "message"].iter().find_map(|name| text(record.args.get(*name)?));
-    let detail = record.barrier.map(|number| format!("#{number}")).or(subject.map(quoted));
-    [record.call.clone()].into_iter().chain(detail).collect::<Vec<_>>().join(" ")
-}
-
 impl Rank {
-    pub fn read(file: PathBuf, warnings: &mut Vec<String>) -> Option<Self> {
-        let mut rank: Option<Self> = None;
-        warnings.extend(super::read::records(&file, |record| {
-            rank.get_or_insert_with(|| Self { file: file.clone(), start: record.time_us, ..Self::default() })
-                .take_in(record);
-        }));
+    pub fn new(file: &Path, first: Record) -> Self {
+        let mut rank =
+            Self { file: file.to_owned(), has_records: true, start: first.time_us, ..Self::default() };
+        rank.add(first);
         rank
     }
 
-    fn take_in(&mut self, record: Record) {
-        (self.rank, self.size, self.end) = (record.rank, record.size, self.end.max(record.time_us));
+    pub fn without_records(file: &Path, rank: u32, host: &str, time_us: u64) -> Self {
+        Self {
+            file: file.to_owned(),
+            rank,
+            host: host.to_owned(),
+            is_cut: true,
+            start: time_us,
+            end: time_us,
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, record: Record) {
+        // Before init these are a guess, so the last record knows best.
+        self.rank = record.rank;
+        self.size = record.size;
+        self.end = self.end.max(record.time_us);
         match record.event {
             Event::Header => {
-                (self.host, self.launch) = (record.host, record.launch.as_ref().and_then(text));
+                self.host = record.host;
+                self.launch = record.launch.as_ref().and_then(text);
                 self.traced = record.ranks.and_then(|ranks| ranks.parse().ok());
             }
             Event::Joined => {
-                (self.job, self.backend, self.finalized) =
-                    (record.job.as_ref().and_then(text), record.backend, false)
+                self.job = record.job.as_ref().and_then(text);
+                self.backend = record.backend;
+                self.finalized = false;
             }
             Event::Enter => self.pending.push(Pending {
                 text: call_text(&record),
@@ -103,76 +107,104 @@ impl Rank {
                 since: record.time_us,
                 function: record.call,
             }),
-            Event::Call => self.take_in_call(&record),
-            Event::Ended if record.code != 0 || record.used_pmi == Some(0) => {
-                self.ending = Some(pmishim::observe::trace::ending(record.code, record.used_pmi != Some(0)));
-            }
-            Event::Ended | Event::Note | Event::Other => {}
+            Event::Call => self.add_call(&record),
+            Event::Ended => self.add_ending(&record),
+            Event::Note | Event::Other => {}
         }
     }
 
-    fn take_in_call(&mut self, record: &Record) {
+    /// Notes that the trace stops early. The calls that were under way may well have returned, except an
+    /// abort.
+    pub fn mark_cut(&mut self) {
+        self.is_cut = true;
+        self.pending.retain(Pending::is_abort);
+    }
+
+    fn add_ending(&mut self, record: &Record) {
+        let used_pmi = record.used_pmi != Some(0);
+        if record.code != 0 || !used_pmi {
+            self.ending = Some(pmishim::observe::trace::ending(record.code, used_pmi));
+        }
+    }
+
+    fn add_call(&mut self, record: &Record) {
         let call = call_text(record);
         if let Some(index) = self.pending.iter().rposition(|pending| pending.text == call) {
             self.pending.remove(index);
         }
-        let span = Span {
-            phase: phase_of(&record.call),
-            start: record.time_us.saturating_sub(record.duration_us),
-            end: record.time_us,
-        };
-        self.phase_us[span.phase] =
-            Some(self.phase_us[span.phase].unwrap_or(0).saturating_add(record.duration_us));
-        self.push_span(span, record.barrier.is_some());
 
-        let (passed, succeeded) = (self.barriers.keys().next_back().copied().unwrap_or(0), record.code == 0);
-        match record.args.get("key").and_then(text) {
-            Some(key) if succeeded && record.call.ends_with("_Put") => {
-                _ = self.puts.entry(stable_hash(key.as_bytes())).or_insert(passed)
+        let phase = Phase::of(&record.call);
+        let span =
+            Span { phase, start: record.time_us.saturating_sub(record.duration_us), end: record.time_us };
+        let so_far = self.phase_us[phase as usize].unwrap_or(0);
+        self.phase_us[phase as usize] = Some(so_far.saturating_add(record.duration_us));
+        self.add_span(span, record.barrier.is_some());
+        self.add_key(record);
+
+        if record.code == Status::Success as i32 {
+            if let Some(number) = record.barrier {
+                self.barriers.insert(number, span);
             }
-            Some(key) if record.code == Status::InvalidKey as i32 && record.call.ends_with("_Get") => {
-                _ = self.absent.insert(key, passed)
+            if phase == Phase::Finalize {
+                self.finalized = true;
             }
-            _ => {}
-        }
-        self.barriers.extend(record.barrier.filter(|_| succeeded).map(|number| (number, span)));
-        self.finalized |= succeeded && record.call.ends_with("_Finalize");
-        let is_vital =
-            matches!(PHASES[span.phase], "init" | "put" | "get" | "finalize") || record.barrier.is_some();
-        if is_vital && [Status::Fail as i32, Status::NoMemory as i32].contains(&record.code) {
-            self.failure.get_or_insert_with(|| (call.clone(), record.error.clone().unwrap_or_default()));
-        }
-        self.last_call = Some(if succeeded {
-            call
+            self.last_call = Some(call);
         } else {
-            format!("{call} = {}", record.result.as_deref().unwrap_or("?"))
-        });
+            self.last_call = Some(format!("{call} = {}", record.result.as_deref().unwrap_or("?")));
+            if self.failure.is_none() && is_grave_failure(record) {
+                self.failure = Some(Failure { call, reason: record.error.clone().unwrap_or_default() });
+            }
+        }
     }
 
-    fn push_span(&mut self, span: Span, stands_alone: bool) {
-        const NEGLIGIBLE_GAP: u64 = 1000;
-        match self.spans.last_mut() {
-            Some(last)
-                if last.phase == span.phase && !stands_alone && span.start < last.end + NEGLIGIBLE_GAP =>
-            {
-                last.end = span.end
-            }
-            _ => self.spans.push(span),
+    fn add_key(&mut self, record: &Record) {
+        let Some(key) = record.args.get("key").and_then(text) else { return };
+        let passed = self.barriers_passed();
+        if record.call.ends_with("_Put") && record.code == Status::Success as i32 {
+            self.puts.entry(stable_hash(key.as_bytes())).or_insert(passed);
+        } else if record.call.ends_with("_Get") && record.code == Status::InvalidKey as i32 {
+            self.absent.insert(key, passed);
         }
+    }
+
+    fn add_span(&mut self, span: Span, stands_alone: bool) {
+        if !stands_alone
+            && let Some(last) = self.spans.last_mut()
+            && last.phase == span.phase
+            && span.start < last.end + NEGLIGIBLE_GAP_US
+        {
+            last.end = span.end;
+            return;
+        }
+        self.spans.push(span);
         if self.spans.len() > 2 * SPANS_KEPT {
-            self.spans.sort_unstable_by_key(|span| std::cmp::Reverse(span.end.saturating_sub(span.start)));
-            self.spans.truncate(SPANS_KEPT);
+            phase::keep_longest(&mut self.spans, SPANS_KEPT);
             self.spans.sort_unstable_by_key(|span| span.start);
         }
     }
 
-    pub fn has_reached(&self, barrier: u32) -> bool {
+    pub fn barriers_passed(&self) -> u32 {
+        match self.barriers.last_key_value() {
+            Some((&number, _)) => number,
+            None => 0,
+        }
+    }
+
+    pub fn has_left(&self, barrier: u32) -> bool {
         self.barriers.contains_key(&barrier)
-            || self.pending.iter().any(|pending| pending.barrier == Some(barrier))
+    }
+
+    pub fn waits_in(&self, barrier: u32) -> bool {
+        !self.has_left(barrier) && self.pending.iter().any(|pending| pending.barrier == Some(barrier))
+    }
+
+    /// Whether the trace proves that the rank has not reached `barrier`.
+    pub fn is_missing_from(&self, barrier: u32) -> bool {
+        !self.is_cut && !self.has_left(barrier) && !self.waits_in(barrier)
     }
 
     pub fn abort(&self) -> Option<&Pending> {
-        self.pending.iter().find(|pending| pending.function.ends_with("_Abort"))
+        self.pending.iter().find(|pending| pending.is_abort())
     }
 
     /// Where the trace ends.
@@ -180,10 +212,43 @@ impl Rank {
         if let Some(ending) = &self.ending {
             return ending.clone();
         }
-        match (self.pending.last(), &self.last_call) {
-            (Some(pending), _) => format!("in {}", pending.text),
-            (None, Some(call)) => format!("last call {call}"),
-            (None, None) => "no call".to_owned(),
+        if let Some(pending) = self.pending.last() {
+            return format!("in {}", pending.text);
+        }
+        match &self.last_call {
+            Some(call) if self.is_cut => format!("trace cut after {call}"),
+            Some(call) => format!("last call {call}"),
+            None if self.is_cut => "trace cut".to_owned(),
+            None => "no call".to_owned(),
         }
     }
+}
+
+impl Pending {
+    fn is_abort(&self) -> bool {
+        self.function.ends_with("_Abort")
+    }
+}
+
+/// The function with the argument that tells most, as in `PMI_Barrier #2` or `PMI_KVS_Get "key"`.
+fn call_text(record: &Record) -> String {
+    if let Some(number) = record.barrier {
+        return format!("{} #{number}", record.call);
+    }
+    for name in ["key", "name", "service", "message"] {
+        if let Some(subject) = record.args.get(name).and_then(text) {
+            return format!("{} {}", record.call, quoted(subject));
+        }
+    }
+    record.call.clone()
+}
+
+/// Whether a call that a job cannot do without failed, for a reason other than its arguments. Clients
+/// try the others, such as a barrier among some ranks, to see whether they work.
+fn is_grave_failure(record: &Record) -> bool {
+    let is_vital = match Phase::of(&record.call) {
+        Phase::Init | Phase::Put | Phase::Get | Phase::Finalize => true,
+        Phase::Barrier | Phase::Other => record.barrier.is_some(),
+    };
+    is_vital && (record.code == Status::Fail as i32 || record.code == Status::NoMemory as i32)
 }

@@ -1,0 +1,164 @@
+//! The section on the back ends: which one `PMI_Init` would choose, and why not the others.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::probe::{self, Failure};
+use super::providers::{Candidate, Evidence, Offer, Providers};
+
+#[derive(Serialize)]
+pub struct Backend {
+    name: &'static str,
+    verdict: Verdict,
+    reason: String,
+    libraries: Vec<Library>,
+    workarounds: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    Chosen,
+    Fails,
+    PassedOver,
+    /// An earlier back end is chosen or fails.
+    NotReached,
+}
+
+/// It has either a version or an error.
+#[derive(Serialize)]
+struct Library {
+    path: PathBuf,
+    origin: String,
+    version: Option<String>,
+    error: Option<String>,
+    /// Whether loading it would take `PMI_Init` down.
+    #[serde(skip)]
+    is_fatal: bool,
+}
+
+pub fn examine_all(providers: &Providers) -> Vec<Backend> {
+    let mut backends = Vec::new();
+    let mut is_decided = false;
+    for offer in providers.offers() {
+        let mut backend = Backend::examine(offer);
+        if backend.verdict != Verdict::PassedOver {
+            if is_decided {
+                backend.verdict = Verdict::NotReached;
+            }
+            is_decided = true;
+        }
+        backends.push(backend);
+    }
+    backends
+}
+
+pub fn chosen(backends: &[Backend]) -> Option<&'static str> {
+    let backend = backends.iter().find(|backend| backend.verdict == Verdict::Chosen)?;
+    Some(backend.name)
+}
+
+pub fn describe_all(backends: &[Backend]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for backend in backends {
+        lines.push(format!("{}: {}: {}", backend.name, backend.verdict.text(), backend.reason));
+        for library in &backend.libraries {
+            lines.push(format!("    {}", library.describe()));
+        }
+        for workaround in &backend.workarounds {
+            lines.push(format!("    workaround {workaround}"));
+        }
+    }
+    lines
+}
+
+impl Backend {
+    /// Judges the back end as if it came first.
+    fn examine(offer: Offer) -> Self {
+        let mut libraries: Vec<Library> = Vec::new();
+        for candidate in &offer.candidates {
+            let library = Library::probe(offer.name, candidate);
+            if !libraries.iter().any(|known| library.repeats(known)) {
+                libraries.push(library);
+            }
+        }
+        let (verdict, reason) = judge(&offer, &libraries);
+        let workarounds = if verdict == Verdict::Chosen { offer.workarounds } else { Vec::new() };
+        Self { name: offer.name, verdict, reason, libraries, workarounds }
+    }
+}
+
+fn judge(offer: &Offer, libraries: &[Library]) -> (Verdict, String) {
+    let evidence = match &offer.evidence {
+        Evidence::Found(evidence) => evidence.clone(),
+        Evidence::Missing(why) | Evidence::Stale(why) => return (Verdict::PassedOver, why.clone()),
+        Evidence::Broken(why) => return (Verdict::Fails, why.clone()),
+    };
+    if !offer.needs_library {
+        return (Verdict::Chosen, evidence);
+    }
+    let advice = &offer.how_to_choose;
+    for library in libraries {
+        match &library.error {
+            None => return (Verdict::Chosen, evidence),
+            Some(why) if library.is_fatal => return (Verdict::Fails, format!("{why}. {advice}")),
+            Some(_) => {}
+        }
+    }
+    (Verdict::PassedOver, format!("{evidence}, but there is no usable library. {advice}"))
+}
+
+impl Verdict {
+    fn text(self) -> &'static str {
+        match self {
+            Self::Chosen => "chosen",
+            Self::Fails => "fails",
+            Self::PassedOver => "passed over",
+            Self::NotReached => "not reached",
+        }
+    }
+}
+
+impl Library {
+    fn probe(backend: &str, candidate: &Candidate) -> Self {
+        let mut library = Self {
+            path: candidate.path.clone(),
+            origin: candidate.origin.clone(),
+            version: None,
+            error: None,
+            is_fatal: false,
+        };
+        match probe::load_in_child(backend, &candidate.path) {
+            Ok(loaded) => {
+                library.path = loaded.file;
+                library.version = Some(loaded.version);
+            }
+            Err(Failure::Unusable(why)) => library.error = Some(why),
+            Err(Failure::Fatal(why)) => {
+                library.error = Some(why);
+                library.is_fatal = true;
+            }
+        }
+        library
+    }
+
+    /// Several names lead to one file, or to one error.
+    fn repeats(&self, other: &Self) -> bool {
+        is_same_file(&self.path, &other.path) || (self.error.is_some() && self.error == other.error)
+    }
+
+    fn describe(&self) -> String {
+        match &self.version {
+            Some(version) => format!("library {}: {version} ({})", self.path.display(), self.origin),
+            None => format!("unusable: {} ({})", self.error.as_deref().unwrap_or_default(), self.origin),
+        }
+    }
+}
+
+fn is_same_file(first: &Path, second: &Path) -> bool {
+    match (first.canonicalize(), second.canonicalize()) {
+        (Ok(first), Ok(second)) => first == second,
+        _ => false,
+    }
+}

@@ -1,0 +1,45 @@
+//! Ranks that aborted, failed, or did not come to their end.
+
+use super::finding::{Finding, Groups, Kind};
+use crate::report::job::Job;
+use crate::report::rank::Rank;
+
+pub fn unfinished_ranks(job: &Job) -> Vec<Finding> {
+    let has_stuck_barrier = job.stuck_barrier().is_some();
+    let mut by_state = Groups::new();
+    for rank in &job.ranks {
+        if let Some(state) = state_of(rank, has_stuck_barrier) {
+            by_state.add(state, rank);
+        }
+    }
+    let mut findings = Vec::new();
+    for ((kind, state), ranks) in by_state.in_order() {
+        findings.push(Finding::about(kind, &ranks, &state));
+    }
+    findings
+}
+
+fn state_of(rank: &Rank, has_stuck_barrier: bool) -> Option<(Kind, String)> {
+    if let Some(abort) = rank.abort() {
+        return Some((Kind::Aborted, format!("called {}", abort.text)));
+    }
+    if let Some(failure) = &rank.failure {
+        let reason = failure.reason.replace('\n', " ");
+        return Some((Kind::FailedCall, format!("{} failed: {reason}", failure.call)));
+    }
+    // The findings on the barrier say where each rank with a whole trace is.
+    if has_stuck_barrier && !rank.is_cut {
+        return None;
+    }
+    if let Some(ending) = &rank.ending {
+        return Some((Kind::ProgramEnded, ending.clone()));
+    }
+    if rank.finalized || rank.is_cut {
+        return None;
+    }
+    if let Some(pending) = rank.pending.last() {
+        return Some((Kind::StuckCall, format!("stuck in {}", pending.text)));
+    }
+    let state = "not finalized, and in no PMI call: still running, or ended outside PMI";
+    Some((Kind::Unfinished, state.to_owned()))
+}
