@@ -10,6 +10,7 @@ mod abi;
 mod conformance;
 mod cray;
 mod debugging;
+mod diagnosis;
 mod doctor;
 mod features;
 mod flux;
@@ -26,6 +27,7 @@ mod selection;
 mod self_checks;
 mod stalls;
 mod trace;
+mod unpacking;
 mod wire;
 
 fn main() {
