@@ -91,6 +91,11 @@ int PMI_Barrier_group(const int *group, int count, const char *tag);
 
 /* The four limits need no init. A key or value may be one byte longer than its limit, that is, as long as
  * the limit without its NUL. */
+/* From Cray's PMI; each is a barrier too. The first gives every rank's `length` bytes, in the order of the
+ * ranks. The second gives rank 0's to all. */
+int PMI_Allgather(void *mine, void *all, int length);
+int PMI_Bcast(void *buffer, int length);
+
 int PMI_KVS_Get_name_length_max(int *length);
 int PMI_KVS_Get_key_length_max(int *length);
 int PMI_KVS_Get_value_length_max(int *length);

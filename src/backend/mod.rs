@@ -1,52 +1,29 @@
-//! What the core needs from a launcher, and the ways to get it.
+//! What the session needs from a launcher, and the ways to get it.
+//!
+//! A back end is a folder with a [`provider::Provider`], which finds and joins the launcher, and a
+//! [`Backend`], which is the joined job. [`table`] lists them.
 
 pub mod cray;
 pub mod keyed;
 pub mod pmix;
+pub mod provider;
+mod rank_lock;
 pub mod search;
 pub mod select;
 mod singleton;
+pub mod table;
 mod vendor;
 mod wire;
 
 use std::sync::Arc;
 
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, Result, Status};
+use crate::model::job::{Job, Spawn};
 use crate::model::layout::Layout;
-use crate::node::folder::NodeDir;
-pub use crate::sys::vendor::{Pairs, Program};
+use crate::model::text::quoted;
+use crate::node::Node;
 
-/// What the launcher says about the job and this rank.
-#[derive(Clone, Debug)]
-pub struct Job {
-    pub name: Vec<u8>,
-    pub rank: u32,
-    pub size: u32,
-    pub appnum: i32,
-    pub universe_size: u32,
-    pub spawned: bool,
-}
-
-impl Job {
-    /// A job of one program, if `rank` and `size` make sense.
-    fn new(name: Vec<u8>, rank: i64, size: i64) -> Result<Self> {
-        if !(0..size).contains(&rank) || size > i32::MAX.into() {
-            return Err(Error::failed(format!(
-                "the launcher says that this is rank {rank} of {size}, which cannot be"
-            )));
-        }
-        Ok(Self {
-            name,
-            rank: rank as u32,
-            size: size as u32,
-            appnum: 0,
-            universe_size: size as u32,
-            spawned: false,
-        })
-    }
-}
-
-/// Takes the object that a rank contributed to a barrier.
+/// Takes a rank, and the object that it contributed to a barrier.
 pub type Sink<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
 
 /// How puts reach the other ranks. An object holds a rank's puts since the last barrier, as
@@ -70,11 +47,20 @@ pub trait Objects {
 pub trait Keys {
     /// The newest value of `key` after `barriers` barriers.
     fn get(&self, key: &[u8], barriers: u32) -> Result<Option<Vec<u8>>>;
-    /// Every key, if the launcher can list them.
-    fn list(&self) -> Option<Result<Vec<Vec<u8>>>>;
+
+    /// If not, a get that failed may look like one of an absent key, so its answer must not be kept.
+    fn is_sure_of_absence(&self) -> bool;
+
+    /// `None` if the launcher cannot list its keys.
+    fn list(&self) -> Result<Option<Vec<Vec<u8>>>>;
+
+    /// Whether [`list`](Self::list) is known to work, whatever the keys.
+    fn lists_every_key(&self) -> bool {
+        false
+    }
 }
 
-/// A joined job. Calls may come from several threads at once, but barriers come one at a time.
+/// A joined job. Calls may come from several threads at once, but the job's barriers come one at a time.
 pub trait Backend: Send + Sync {
     fn job(&self) -> &Job;
 
@@ -86,7 +72,6 @@ pub trait Backend: Send + Sync {
         None
     }
 
-    /// Needed only with [`arrived`](Self::arrived).
     fn host_of(&self, _rank: u32) -> Option<String> {
         None
     }
@@ -96,8 +81,8 @@ pub trait Backend: Send + Sync {
         Ok(None)
     }
 
-    /// The node's folder, where the back end has chosen one.
-    fn node_dir(&self) -> Option<Arc<NodeDir>> {
+    /// The node, if the back end has joined it for its own needs.
+    fn node(&self) -> Option<Arc<Node>> {
         None
     }
 
@@ -111,19 +96,17 @@ pub trait Backend: Send + Sync {
     /// Contributes `object`, and returns once every rank has reached barrier `number`, counted from 1.
     fn barrier(&self, number: u32, object: &[u8], delivered: Sink<'_>) -> Result<()>;
 
+    fn has_group_barriers(&self) -> bool {
+        false
+    }
+
     /// A barrier among `ranks`, which are sorted, after which they have each other's `object`.
-    fn group_barrier(
-        &self,
-        _ranks: &[u32],
-        _tag: &[u8],
-        _object: &[u8],
-        _delivered: Sink<'_>,
-    ) -> Option<Result<()>> {
-        None
+    fn group_barrier(&self, _ranks: &[u32], _tag: &[u8], _object: &[u8], _delivered: Sink<'_>) -> Result<()> {
+        Err(no_group_barriers())
     }
 
     /// Which of `ranks` have reached barrier `number`, if the launcher can tell. Takes a few seconds at most.
-    fn arrived(self: Arc<Self>, _number: u32, _ranks: &[u32]) -> Option<Vec<u32>> {
+    fn arrived(&self, _number: u32, _ranks: &[u32]) -> Option<Vec<u32>> {
         None
     }
 
@@ -135,7 +118,7 @@ pub trait Backend: Send + Sync {
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()>;
     fn unpublish(&self, service: &[u8]) -> Result<()>;
     fn lookup(&self, service: &[u8]) -> Result<Vec<u8>>;
-    fn spawn(&self, programs: &[Program], preput: &Pairs) -> Result<()>;
+    fn spawn(&self, spawn: &Spawn) -> Result<()>;
 
     /// Asks the launcher to end the job. May not return, and must not wait for another thread's call.
     fn abort(&self, code: i32, message: &[u8]);
@@ -143,9 +126,15 @@ pub trait Backend: Send + Sync {
     fn finalize(&self) -> Result<()>;
 }
 
-fn not_published(service: &[u8], detail: impl std::fmt::Display) -> Error {
-    Error::quiet(
-        crate::model::error::Status::Fail,
-        format!("no service {} is published{detail}", crate::model::text::quoted(service)),
-    )
+/// `answer` is what the launcher said, if anything.
+fn not_published(service: &[u8], answer: Option<String>) -> Error {
+    let mut message = format!("no service {} is published", quoted(service));
+    if let Some(answer) = answer {
+        message += &format!(": {answer}");
+    }
+    Error::quiet(Status::Fail, message)
+}
+
+pub fn no_group_barriers() -> Error {
+    Error::unsupported("a barrier among some ranks", "this launcher has only one for the whole job")
 }

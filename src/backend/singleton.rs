@@ -1,30 +1,30 @@
 //! The job of one, for a process that no launcher started.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::select::{Evidence, Joining, Provider};
-use super::{Backend, Exchange, Job, Pairs, Program, Sink, not_published};
+use super::provider::{Evidence, Joining, Provider};
+use super::{Backend, Exchange, Sink, cray, not_published};
 use crate::model::error::{Error, Result};
+use crate::model::job::{Job, Spawn};
 use crate::model::layout::Layout;
 use crate::model::text::quoted;
-use crate::settings::launcher::{self, Claim};
-use crate::settings::{self as config, BackendKind};
+use crate::settings::{Settings, launcher};
 
 pub struct Singleton;
 
 impl Provider for Singleton {
-    fn evidence(&self) -> Evidence {
-        if config::get().backends == [BackendKind::Singleton] {
+    fn name(&self) -> &'static str {
+        "singleton"
+    }
+
+    fn evidence(&self, settings: &Settings) -> Evidence {
+        if settings.asks_only_for(self.name()) {
             return Evidence::Found("PMISHIM_BACKEND asks for it".into());
         }
-        let is_launched =
-            |claim: &Claim| claim.is_parallel() || matches!(claim.rank_variable, "PMIX_RANK" | "PMI_ID");
-        let launched = launcher::claims().into_iter().find(is_launched).map(|claim| claim.to_string());
-        match launched.or_else(super::cray::parallel_job) {
+        match sign_of_a_parallel_job() {
             Some(sign) => Evidence::Missing(format!(
                 "this is a rank of a parallel job ({sign}); PMISHIM_BACKEND=singleton would run it alone"
             )),
@@ -32,10 +32,24 @@ impl Provider for Singleton {
         }
     }
 
+    fn takes_the_rank(&self) -> bool {
+        false
+    }
+
     fn connect(&self, _: Joining<'_>) -> Result<Arc<dyn Backend>> {
         let job = Job::new(format!("singleton.{}", std::process::id()).into_bytes(), 0, 1)?;
         Ok(Arc::new(Alone { job, services: Mutex::default() }))
     }
+}
+
+fn sign_of_a_parallel_job() -> Option<String> {
+    for claim in launcher::claims() {
+        // These two come with no size, so their rank 0 may be one of many.
+        if claim.is_parallel() || matches!(claim.rank_variable, "PMIX_RANK" | "PMI_ID") {
+            return Some(claim.to_string());
+        }
+    }
+    cray::sign_of_a_parallel_job()
 }
 
 struct Alone {
@@ -61,24 +75,26 @@ impl Backend for Alone {
     }
 
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()> {
-        match self.services.lock().entry(service.to_vec()) {
-            Entry::Occupied(_) => {
-                return Err(Error::failed(format!("the service {} is already published", quoted(service))));
-            }
-            Entry::Vacant(entry) => entry.insert(port.to_vec()),
-        };
+        let mut services = self.services.lock();
+        if services.contains_key(service) {
+            return Err(Error::failed(format!("the service {} is already published", quoted(service))));
+        }
+        services.insert(service.to_vec(), port.to_vec());
         Ok(())
     }
 
     fn unpublish(&self, service: &[u8]) -> Result<()> {
-        self.services.lock().remove(service).map(drop).ok_or_else(|| not_published(service, ""))
+        match self.services.lock().remove(service) {
+            Some(_) => Ok(()),
+            None => Err(not_published(service, None)),
+        }
     }
 
     fn lookup(&self, service: &[u8]) -> Result<Vec<u8>> {
-        self.services.lock().get(service).cloned().ok_or_else(|| not_published(service, ""))
+        self.services.lock().get(service).cloned().ok_or_else(|| not_published(service, None))
     }
 
-    fn spawn(&self, _: &[Program], _: &Pairs) -> Result<()> {
+    fn spawn(&self, _: &Spawn) -> Result<()> {
         Err(Error::unsupported("spawning", "no launcher started this process"))
     }
 

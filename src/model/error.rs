@@ -28,6 +28,23 @@ pub enum Status {
 }
 
 impl Status {
+    /// For a status that a session gave another process. Those of the option helpers do not occur there.
+    pub fn from_code(code: i32) -> Self {
+        match code {
+            0 => Self::Success,
+            1 => Self::Init,
+            2 => Self::NoMemory,
+            3 => Self::InvalidArg,
+            4 => Self::InvalidKey,
+            5 => Self::InvalidKeyLength,
+            6 => Self::InvalidVal,
+            7 => Self::InvalidValLength,
+            8 => Self::InvalidLength,
+            14 => Self::InvalidKvs,
+            _ => Self::Fail,
+        }
+    }
+
     /// The name that the header of `function` gives this status.
     pub fn name_for(self, function: &str) -> String {
         let pmi1 = function.starts_with("PMI_");
@@ -78,6 +95,10 @@ impl Error {
 
     pub fn no_memory(message: impl Into<Cow<'static, str>>) -> Self {
         Self { status: Status::NoMemory, message: message.into(), loud: true }
+    }
+
+    pub fn short_buffer(length: usize, needed: usize) -> Self {
+        Self::quiet(Status::InvalidLength, format!("the buffer's length is {length}, and {needed} is needed"))
     }
 
     /// Adds what to try, or what it means, after the cause.

@@ -1,6 +1,7 @@
 //! Plain data, with no I/O and no state.
 
 pub mod error;
+pub mod job;
 pub mod layout;
 mod mapping;
 pub mod ranks;

@@ -1,46 +1,89 @@
-//! A private folder that the ranks of one job on one node share.
+//! A private folder in a place that all users can write, such as /dev/shm.
 //!
-//! It carries what no launcher offers: node attributes, and work that one rank does for all its
-//! neighbours. It is made on first use, and removed by the last rank to finalize.
+//! It is checked once, by its descriptor, and then reached only through that descriptor. So nobody can
+//! put another folder in its place.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, BufReader, BufWriter, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::model::error::{Error, Result};
-use crate::model::text;
+use rustix::fs::{AtFlags, Dir, Mode, OFlags};
+
 use crate::settings::launcher;
-use crate::sys;
+use crate::sys::{process, standard_streams};
 
-const FALLBACK_PARENTS: [&str; 2] = ["/dev/shm", "/tmp"];
+/// A place with less room than this is passed over, if there is a better one.
+const ROOM_WANTED: u64 = 1 << 20;
+const ABANDONED_AFTER: Duration = Duration::from_secs(6 * 3600);
 
-pub struct NodeDir {
+pub struct Folder {
     path: PathBuf,
-    /// The folder itself, with a shared lock that tells [`sweep`] that it is in use.
-    opened: OnceLock<io::Result<File>>,
+    /// With a shared lock, which tells [`remove_abandoned`] that the folder is in use.
+    descriptor: File,
 }
 
-impl NodeDir {
-    /// `node` tells apart nodes that share a file system.
-    pub fn for_job(job: &[u8], node: &str) -> Self {
-        let identity = [job, node.as_bytes(), launcher::launch_token().as_bytes()].join(&0);
-        // The launcher removes its own folders even when the job is killed.
-        let launchers = ["PMIX_SERVER_TMPDIR", "FLUX_JOB_TMPDIR", "PALS_SPOOL_DIR"]
-            .into_iter()
-            .filter_map(launcher::variable);
-        let mut parents =
-            launchers.filter(|_| !sys::process::is_privileged()).chain(FALLBACK_PARENTS.map(String::from));
-        let parent = parents
-            .find(|parent| sys::process::is_writable(parent.as_ref()))
-            .unwrap_or_else(|| "/tmp".to_owned());
-        Self::at(Path::new(&parent).join(prefix() + &text::short_hash(&identity)))
+/// Where the ranks of a node look for their folder, best first.
+pub fn places() -> Vec<PathBuf> {
+    let mut places = Vec::new();
+    // The launcher removes its own folders even when the job is killed.
+    for name in ["PMIX_SERVER_TMPDIR", "FLUX_JOB_TMPDIR", "PALS_SPOOL_DIR"] {
+        match launcher::variable(name) {
+            Some(place) if !process::is_privileged() => places.push(place.into()),
+            _ => {}
+        }
+    }
+    places.extend(["/dev/shm".into(), "/tmp".into()]);
+    places
+}
+
+/// How the names of this user's folders begin.
+pub fn prefix() -> String {
+    format!("pmishim-node-{}-", process::user_id())
+}
+
+impl Folder {
+    /// Opens the folder `name` in the first of `places` that has it. If none has, makes it in the first
+    /// that has room, and where no other user has taken the name.
+    pub fn find_or_create(places: &[PathBuf], name: &str) -> io::Result<Self> {
+        for place in places {
+            if let Ok(folder) = Self::open(place.join(name)) {
+                return Ok(folder);
+            }
+        }
+        let mut problems = Vec::new();
+        for room in [ROOM_WANTED, 1] {
+            problems.clear();
+            for place in places {
+                match Self::create(place, name, room) {
+                    Ok(folder) => return Ok(folder),
+                    Err(error) => problems.push(format!("{}: {error}", place.display())),
+                }
+            }
+        }
+        Err(io::Error::other(problems.join("; ")))
     }
 
-    pub fn at(path: PathBuf) -> Self {
-        Self { path, opened: OnceLock::new() }
+    pub fn open(path: PathBuf) -> io::Result<Self> {
+        let descriptor = open_private(&path)?;
+        _ = descriptor.try_lock_shared();
+        Ok(Self { path, descriptor })
+    }
+
+    fn create(place: &Path, name: &str, room: u64) -> io::Result<Self> {
+        let space = rustix::fs::statvfs(place)?;
+        // A tmpfs without a limit says that it has no blocks at all.
+        if space.f_blocks > 0 && space.f_bavail.saturating_mul(space.f_frsize) < room {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        let path = place.join(name);
+        match rustix::fs::mkdir(&path, Mode::RWXU) {
+            Ok(()) => remove_abandoned(place),
+            Err(rustix::io::Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Self::open(path)
     }
 
     pub fn path(&self) -> &Path {
@@ -48,189 +91,110 @@ impl NodeDir {
     }
 
     /// Opens the file `name` for reading and writing, and creates it if need be.
-    pub fn open(&self, name: &str) -> io::Result<File> {
-        self.opened
-            .get_or_init(|| self.create())
-            .as_ref()
-            .map_err(|error| io::Error::other(error.to_string()))?;
-        OpenOptions::new()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(self.path.join(name))
+    pub fn create_file(&self, name: &str) -> io::Result<File> {
+        self.open_with(name, OFlags::RDWR | OFlags::CREATE)
     }
 
-    fn create(&self) -> io::Result<File> {
-        match DirBuilder::new().mode(0o700).create(&self.path) {
-            Ok(()) => self.path.parent().into_iter().for_each(sweep),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            Err(error) => return Err(error),
-        }
-        if !is_private(&self.path) {
-            return Err(io::Error::other("it is not a private folder of this user"));
-        }
-        File::open(&self.path).inspect(|folder| _ = folder.try_lock_shared())
+    pub fn read_file(&self, name: &str) -> io::Result<File> {
+        self.open_with(name, OFlags::RDONLY)
     }
 
-    /// Opens the file `name`, which the first rank to ask writes with `produce`. `Ok(None)` means that
-    /// sharing does not work here, and that the caller must do the work by itself.
-    pub fn once(
-        &self,
-        name: &str,
-        produce: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<()>,
-    ) -> Result<Option<BufReader<File>>> {
-        let (done, draft_name) = (self.path.join(name), format!("{name}.draft"));
-        let Ok(draft) = self.open(&draft_name) else { return Ok(None) };
-        if wait_for_turn(&draft, || done.exists()) {
-            let (mut writer, mut written) = (BufWriter::new(&draft), draft.set_len(0));
-            let produced = produce(&mut |bytes| {
-                if written.is_ok() {
-                    written = sys::signals::without_write_signals(|| writer.write_all(bytes));
+    fn open_with(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        let _streams = standard_streams::reserve();
+        let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+        Ok(rustix::fs::openat(&self.descriptor, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        rustix::fs::statat(&self.descriptor, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Ok(rustix::fs::renameat(&self.descriptor, from, &self.descriptor, to)?)
+    }
+
+    /// Removes its files, the one called `last` at the end, and then itself unless it has got a new file.
+    pub fn remove(&self, last: &str) {
+        if let Ok(entries) = Dir::read_from(&self.descriptor) {
+            for entry in entries.flatten() {
+                if entry.file_name().to_bytes() != last.as_bytes() {
+                    _ = rustix::fs::unlinkat(&self.descriptor, entry.file_name(), AtFlags::empty());
                 }
-            });
-            let written = written.and_then(|()| sys::signals::without_write_signals(|| writer.flush()));
-            drop(writer.into_parts());
-            produced?;
-            if let Err(error) = written.and_then(|()| fs::rename(self.path.join(draft_name), &done)) {
-                log::info!("cannot share {} with this node's ranks: {error}", done.display());
             }
         }
-        Ok(File::open(done).ok().map(BufReader::new))
-    }
-
-    /// Notes that the `index`th of the node's `count` ranks has finalized. The last removes the folder.
-    pub fn leave(&self, index: usize, count: usize) {
-        let is_last = || -> io::Result<bool> {
-            let left = self.open("left")?;
-            sys::signals::without_write_signals(|| left.write_all_at(&[1], index as u64))?;
-            let mut marks = vec![0; count];
-            left.read_exact_at(&mut marks, 0)?;
-            Ok(!marks.contains(&0))
-        };
-        if self.path.exists() && is_last().unwrap_or(false) {
-            self.remove();
-        }
-    }
-
-    pub fn remove(&self) {
-        if is_private(&self.path) {
-            _ = fs::remove_dir_all(&self.path);
-        }
-    }
-
-    pub fn failure(&self, error: &io::Error) -> Error {
-        Error::failed(format!("cannot use {}, which this node's ranks share: {error}", self.path.display()))
+        _ = rustix::fs::unlinkat(&self.descriptor, last, AtFlags::empty());
+        _ = rustix::fs::rmdir(&self.path);
     }
 }
 
-/// Returns true with `draft` locked if the work falls to this rank. Returns false when it is done, or
-/// when the rank that does it makes no progress, as in a debugger.
-fn wait_for_turn(draft: &File, is_done: impl Fn() -> bool) -> bool {
-    const PATIENCE: Duration = Duration::from_secs(3);
-    let (backoff, mut progress) = (Backoff::new(), (0, Instant::now()));
-    while !is_done() && progress.1.elapsed() < PATIENCE {
-        match draft.try_lock() {
-            Ok(()) => return !is_done(),
-            Err(TryLockError::WouldBlock) => backoff.sleep(),
-            Err(TryLockError::Error(_)) => break,
-        }
-        let length = draft.metadata().map_or(0, |metadata| metadata.len());
-        if length != progress.0 {
-            progress = (length, Instant::now());
-        }
+/// Opens `path` if it is a folder, not a link to one, that only this user can enter.
+fn open_private(path: &Path) -> io::Result<File> {
+    let _streams = standard_streams::reserve();
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let folder = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let status = folder.metadata()?;
+    if status.uid() != process::user_id() || status.mode() & 0o077 != 0 {
+        return Err(io::Error::other("the name is taken by a folder that is not this user's alone"));
     }
-    false
+    Ok(folder)
 }
 
-/// Sleeps between looks at a file, for a fixed share of the time waited so far.
-pub struct Backoff(Instant);
-
-impl Backoff {
-    #[expect(clippy::new_without_default, reason = "it starts a clock")]
-    pub fn new() -> Self {
-        Self(Instant::now())
-    }
-
-    pub fn sleep(&self) {
-        std::thread::sleep(
-            (self.0.elapsed() / 4).clamp(Duration::from_micros(300), Duration::from_millis(20)),
-        );
-    }
-}
-
-fn prefix() -> String {
-    format!("pmishim-node-{}-", sys::process::user_id())
-}
-
-/// Whether `path` is a folder, not a link to one, that only this user can enter.
-pub fn is_private(path: &Path) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|found| {
-        found.is_dir() && found.uid() == sys::process::user_id() && found.mode() & 0o077 == 0
-    })
-}
-
-/// Removes the folders that this user's killed jobs left in `parent`.
-fn sweep(parent: &Path) {
-    const ABANDONED_AFTER: Duration = Duration::from_secs(6 * 3600);
-    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
-    for entry in entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix().as_bytes()))
-    {
-        let age =
-            entry.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
-        let is_unused = || File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok());
-        if age > Some(ABANDONED_AFTER) && is_private(&entry.path()) && is_unused() {
-            _ = fs::remove_dir_all(entry.path());
+/// Removes the folders that this user's killed jobs left in `place`.
+fn remove_abandoned(place: &Path) {
+    let Ok(entries) = place.read_dir() else { return };
+    let prefix = prefix();
+    for entry in entries.flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) && is_abandoned(&entry.path())
+        {
+            _ = std::fs::remove_dir_all(entry.path());
         }
     }
+}
+
+fn is_abandoned(path: &Path) -> bool {
+    let Ok(folder) = open_private(path) else { return false };
+    let Ok(modified) = folder.metadata().and_then(|status| status.modified()) else { return false };
+    modified.elapsed().is_ok_and(|age| age > ABANDONED_AFTER) && folder.try_lock().is_ok()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Read;
     use std::time::SystemTime;
 
     use super::*;
 
     #[test]
-    fn work_is_done_once_and_the_last_rank_cleans_up() {
-        let parent = tempfile::tempdir().unwrap();
-        let ranks = [0, 1].map(|_| NodeDir::at(parent.path().join("job")));
-        let mut shared = String::new();
-        for (rank, text) in ranks.iter().zip(["first", "second"]) {
-            let file = rank.once("work", |write| {
-                write(text.as_bytes());
-                Ok(())
-            });
-            file.unwrap().unwrap().read_to_string(&mut shared).unwrap();
-        }
-        assert_eq!(shared, "firstfirst");
-        ranks[1].leave(1, 2);
-        assert!(ranks[0].path().exists());
-        ranks[0].leave(0, 2);
-        assert!(!ranks[0].path().exists());
+    fn a_planted_link_is_passed_over_and_every_rank_finds_the_same_folder() {
+        let parents = [tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap()];
+        let places = [parents[0].path().to_owned(), parents[1].path().to_owned()];
+        std::os::unix::fs::symlink(&places[0], places[0].join("job")).unwrap();
+        let first = Folder::find_or_create(&places, "job").unwrap();
+        assert_eq!(first.path(), places[1].join("job"));
+        std::fs::remove_file(places[0].join("job")).unwrap();
+        assert_eq!(Folder::find_or_create(&places, "job").unwrap().path(), first.path());
     }
 
     #[test]
-    fn a_planted_link_is_refused() {
+    fn a_folder_that_is_put_in_its_place_gets_no_file() {
         let parent = tempfile::tempdir().unwrap();
-        std::os::unix::fs::symlink(parent.path(), parent.path().join("job")).unwrap();
-        assert!(NodeDir::at(parent.path().join("job")).open("file").is_err());
+        let folder = Folder::find_or_create(&[parent.path().to_owned()], "job").unwrap();
+        std::fs::rename(folder.path(), parent.path().join("moved")).unwrap();
+        std::fs::create_dir(folder.path()).unwrap();
+        folder.create_file("file").unwrap();
+        assert!(parent.path().join("moved/file").exists() && !folder.path().join("file").exists());
     }
 
     #[test]
-    fn only_old_unused_folders_are_swept() {
+    fn only_old_unused_folders_are_removed() {
         let parent = tempfile::tempdir().unwrap();
         let [abandoned, busy, young] =
-            ["a", "b", "c"].map(|name| NodeDir::at(parent.path().join(prefix() + name)));
-        [&abandoned, &busy, &young].iter().for_each(|folder| drop(folder.open("file").unwrap()));
+            ["a", "b", "c"].map(|name| Folder::create(parent.path(), &(prefix() + name), 1).unwrap());
         for old in [&abandoned, &busy] {
             File::open(old.path()).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
         }
         let paths = [&abandoned, &busy, &young].map(|folder| folder.path().to_owned());
         drop((abandoned, young));
-        sweep(parent.path());
+        remove_abandoned(parent.path());
         assert_eq!(paths.map(|path| path.exists()), [false, true, true]);
     }
 }

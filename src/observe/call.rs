@@ -1,18 +1,15 @@
-//! The one place that every call passes through: it stops panics, traces, and watches for stalls.
+//! One call of a PMI function, as the trace and the watchdog see it.
 
 use std::cell::{Cell, RefCell};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Once;
 
-use crate::model::error::{Error, Result, Status};
-use crate::observe::identity;
-use crate::observe::logging;
-use crate::observe::trace::{self, Arg, Span, Value};
-use crate::observe::watchdog::{self, Wait, Watch};
-use crate::settings as config;
-use crate::sys;
+use super::logging;
+use super::trace::{Arg, Span, Tracer, Value};
+use super::watchdog::{Wait, Watch, Watchdog};
+use crate::model::error::Error;
 
 pub struct Call<'a> {
+    tracer: &'a Tracer,
+    watchdog: &'a Watchdog,
     name: &'static str,
     args: &'a [Arg<'a>],
     /// `None` with tracing off, which is what keeps a call free of system calls.
@@ -20,86 +17,55 @@ pub struct Call<'a> {
     entered: Cell<bool>,
 }
 
-/// Runs `body` as the PMI function `name`.
-#[inline]
-pub fn run<T>(name: &'static str, args: &[Arg<'_>], body: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
-    let (mut body, mut answer) = (Some(body), None);
-    guard(name, args, &mut |call| {
-        body.take().map_or(Ok(()), |body| body(call).map(|value| answer = Some(value)))
-    })?;
-    answer.ok_or(Error::quiet(Status::Fail, "internal error"))
-}
-
-/// Not generic, so that the library holds one copy and not one for each function.
-fn guard(name: &'static str, args: &[Arg<'_>], body: &mut dyn FnMut(&Call<'_>) -> Result<()>) -> Result<()> {
-    if sys::fork::is_child() {
-        return Err(refuse_forked_child(name));
+impl<'a> Call<'a> {
+    #[inline]
+    pub(super) fn begin(
+        tracer: &'a Tracer,
+        watchdog: &'a Watchdog,
+        name: &'static str,
+        args: &'a [Arg<'a>],
+    ) -> Self {
+        let span = if tracer.is_on() { Some(RefCell::new(Span::begin())) } else { None };
+        Self { tracer, watchdog, name, args, span, entered: Cell::new(false) }
     }
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
-        start();
-        let call = Call { name, args, span: trace::span().map(RefCell::new), entered: Cell::new(false) };
-        let result = body(&call);
-        call.finish(result.as_ref().err());
-        result
-    }));
-    outcome.unwrap_or_else(|_| {
-        sys::stderr::write(
-            format!("pmishim: {name} failed on the bug shown above; please report it\n").as_bytes(),
-        );
-        Err(Error::quiet(Status::Fail, "internal error"))
-    })
-}
 
-/// Nothing happens at load time, because the library is also preloaded into programs that never call it.
-#[inline]
-fn start() {
-    static STARTED: Once = Once::new();
-    STARTED.call_once(|| {
-        logging::start();
-        trace::start();
-        if identity::speaks_for_job() {
-            config::get().problems.iter().for_each(|problem| log::warn!("{problem}"));
-        }
-    });
-}
-
-/// Takes no lock: a thread that the child did not inherit may hold it.
-#[cold]
-fn refuse_forked_child(name: &str) -> Error {
-    const WHY: &str = "this process was forked from a rank, and the connection belongs to its parent";
-    if name.ends_with("_Init") {
-        sys::stderr::write(format!("pmishim: {name} failed: {WHY}\n").as_bytes());
-    }
-    Error::quiet(Status::Init, WHY)
-}
-
-impl Call<'_> {
     /// Records a result for the trace.
     #[inline]
     pub fn returns<'v>(&self, name: &'static str, value: impl Into<Value<'v>>) {
         if let Some(span) = &self.span {
-            span.borrow_mut().output(name, &value.into());
+            span.borrow_mut().add_output(name, value.into());
         }
     }
 
     /// Shows the call's entry in the trace, once, so that the last line of a hung job names it.
     pub fn enter(&self, barrier: Option<u32>) {
-        if let Some(span) = self.span.as_ref().filter(|_| !self.entered.replace(true)) {
-            span.borrow_mut().enter(self.name, self.args, barrier);
+        let Some(span) = &self.span else { return };
+        if !self.entered.replace(true) {
+            let mut span = span.borrow_mut();
+            span.barrier = barrier;
+            self.tracer.entered(self.name, self.args, &span);
         }
     }
 
     /// Declares that the call may block until the result is dropped.
-    pub fn blocking(&self, wait: Wait) -> Watch {
-        self.enter(wait.barrier());
-        watchdog::watch(self.name, wait)
+    pub fn blocking(&self, wait: Wait) -> Watch<'a> {
+        let barrier = wait.barrier();
+        let watch = self.watchdog.watch(self.name, wait);
+        self.enter(barrier);
+        watch
     }
 
     #[inline]
-    fn finish(&self, error: Option<&Error>) {
-        let shown = self.span.as_ref().is_some_and(|span| span.borrow().finish(self.name, self.args, error));
-        if let Some(error) = error.filter(|error| error.loud && !shown) {
-            log::error!(target: logging::ALREADY_TRACED, "{} failed: {error}", self.name);
+    pub(super) fn finish(&self, error: Option<&Error>) {
+        let mut is_on_stderr = false;
+        if let Some(span) = &self.span {
+            is_on_stderr = self.tracer.returned(self.name, self.args, &span.borrow(), error);
+        }
+        match error {
+            Some(error) if error.loud && !is_on_stderr => {
+                log::error!(target: logging::ALREADY_TRACED, "{} failed: {error}", self.name);
+            }
+            _ => {}
         }
     }
 }

@@ -1,37 +1,47 @@
 //! Who this process is in messages and traces: a guess at first, then what the back end says.
 
-use std::sync::LazyLock;
-
 use parking_lot::Mutex;
 
-use crate::model::text;
-use crate::settings::launcher;
-use crate::sys;
+use crate::model::text::printable;
+use crate::settings::Settings;
+use crate::settings::launcher::{self, Place};
+use crate::sys::process;
+use crate::sys::stderr::Stderr;
 
-static HOST: LazyLock<String> = LazyLock::new(|| text::printable(&sys::process::hostname()));
-static PLACE: LazyLock<Mutex<(u32, Option<u32>)>> = LazyLock::new(|| Mutex::new(launcher::guess()));
-
-pub fn host() -> &'static str {
-    &HOST
+pub struct Identity {
+    pub host: String,
+    place: Mutex<Place>,
+    pub stderr: Stderr,
 }
 
-pub fn rank_and_size() -> (u32, Option<u32>) {
-    *PLACE.lock()
-}
+impl Identity {
+    pub fn guess(settings: &Settings) -> Self {
+        // A user who limits the time in a call does not want a message to hold it up for ever.
+        let stderr = Stderr::new(settings.timeout.is_none());
+        Self { host: printable(&process::hostname()), place: Mutex::new(launcher::guess()), stderr }
+    }
 
-pub fn set(rank: u32, size: u32) {
-    *PLACE.lock() = (rank, Some(size));
-}
+    pub fn place(&self) -> Place {
+        *self.place.lock()
+    }
 
-/// Whether this is one of the few ranks that say what every rank would say alike.
-pub fn speaks_for_job() -> bool {
-    rank_and_size().0 < 4
-}
+    pub fn set_place(&self, rank: u32, size: u32) {
+        *self.place.lock() = Place { rank, size: Some(size) };
+    }
 
-/// Writes a message to stderr, with this rank's name before each of its lines.
-pub fn say(message: &str) {
-    let (rank, size) = rank_and_size();
-    let size = size.map_or_else(|| "?".to_owned(), |size| size.to_string());
-    let line = |line| format!("pmishim[{rank}/{size} {}]: {}\n", host(), text::printable(line));
-    sys::stderr::write(message.split('\n').map(line).collect::<String>().as_bytes());
+    /// Whether this is one of the few ranks that say what every rank would say alike.
+    pub fn reports_for_job(&self) -> bool {
+        self.place().rank < 4
+    }
+
+    /// Writes a message to stderr, with this rank's name before each of its lines.
+    pub fn say(&self, message: &str) {
+        let Place { rank, size } = self.place();
+        let size = size.map_or_else(|| "?".to_owned(), |size| size.to_string());
+        let mut text = String::new();
+        for line in message.split('\n') {
+            text += &format!("pmishim[{rank}/{size} {}]: {}\n", self.host, printable(line));
+        }
+        self.stderr.write(text.as_bytes());
+    }
 }

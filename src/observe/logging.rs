@@ -1,29 +1,36 @@
 //! The library's own decisions and warnings: to stderr as `PMISHIM_LOG` says, and to the trace.
 
-use std::sync::OnceLock;
+use std::sync::Arc;
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
-use crate::observe::identity;
-use crate::observe::trace;
-use crate::settings as config;
+use super::identity::Identity;
+use super::trace::Tracer;
+use crate::settings::Settings;
 
 /// The target of a message that repeats what a call's own trace record says.
-pub const ALREADY_TRACED: &str = "pmishim::call";
+pub const ALREADY_TRACED: &str = "pmishim::observe::call";
 
-struct Logger(env_filter::Filter);
+struct Logger {
+    /// Decides what is shown. It does not write, since it would hold a lock while stderr is full.
+    filter: env_logger::Logger,
+    identity: Arc<Identity>,
+    tracer: Arc<Tracer>,
+}
 
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        self.0.enabled(metadata) || metadata.level() <= Level::Info
+        self.filter.enabled(metadata) || metadata.level() <= Level::Info
     }
 
     fn log(&self, record: &Record<'_>) {
         let message = record.args().to_string();
-        let is_note = record.level() <= Level::Info && record.target() != ALREADY_TRACED;
-        let shown = is_note && trace::note(record.level(), &message);
-        if !shown && self.0.matches(record) {
-            identity::say(&message);
+        let mut is_on_stderr = false;
+        if record.level() <= Level::Info && record.target() != ALREADY_TRACED {
+            is_on_stderr = self.tracer.note(record.level(), &message);
+        }
+        if !is_on_stderr && self.filter.matches(record) {
+            self.identity.say(&message);
         }
     }
 
@@ -31,12 +38,13 @@ impl Log for Logger {
 }
 
 /// The logger belongs to this copy of the `log` crate, so a Rust host keeps its own.
-pub fn start() {
-    static LOGGER: OnceLock<Logger> = OnceLock::new();
-    let settings = config::get();
-    let logger = LOGGER.get_or_init(|| Logger(env_filter::Builder::new().parse(&settings.log).build()));
-    if log::set_logger(logger).is_ok() {
-        let for_trace = if settings.traces() { LevelFilter::Info } else { LevelFilter::Off };
-        log::set_max_level(logger.0.filter().max(for_trace));
+pub fn start(settings: &Settings, identity: Arc<Identity>, tracer: Arc<Tracer>) {
+    let filter = env_logger::Builder::new().parse_filters(&settings.log).build();
+    let mut level = filter.filter();
+    if settings.traces() {
+        level = level.max(LevelFilter::Info);
+    }
+    if log::set_boxed_logger(Box::new(Logger { filter, identity, tracer })).is_ok() {
+        log::set_max_level(level);
     }
 }

@@ -1,8 +1,56 @@
-//! Calls, traces, messages, the watchdog and pausing.
+//! What users see of a process: its calls in a trace, its messages, and reports of calls that hang.
 
 pub mod call;
 pub mod identity;
-pub mod logging;
+mod logging;
 pub mod pause;
 pub mod trace;
 pub mod watchdog;
+
+use std::sync::Arc;
+
+use self::call::Call;
+use self::identity::Identity;
+use self::trace::{Arg, Tracer};
+use self::watchdog::Watchdog;
+use crate::model::error::Result;
+use crate::settings::Settings;
+
+pub struct Observer {
+    pub settings: Arc<Settings>,
+    pub identity: Arc<Identity>,
+    pub tracer: Arc<Tracer>,
+    pub watchdog: Watchdog,
+}
+
+impl Observer {
+    /// The first one in a process also gets the messages of the `log` macros.
+    pub fn start(settings: Settings) -> Self {
+        let settings = Arc::new(settings);
+        let identity = Arc::new(Identity::guess(&settings));
+        let tracer = Arc::new(Tracer::new(settings.clone(), identity.clone()));
+        logging::start(&settings, identity.clone(), tracer.clone());
+        tracer.follow_rank();
+        if identity.reports_for_job() {
+            for problem in &settings.problems {
+                log::warn!("{problem}");
+            }
+        }
+        let watchdog = Watchdog::new(settings.clone(), identity.clone());
+        Self { settings, identity, tracer, watchdog }
+    }
+
+    /// Runs `body` as the PMI function `name`. Every call of every front comes through here.
+    #[inline]
+    pub fn call<T>(
+        &self,
+        name: &'static str,
+        args: &[Arg<'_>],
+        body: impl FnOnce(&Call<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let call = Call::begin(&self.tracer, &self.watchdog, name, args);
+        let result = body(&call);
+        call.finish(result.as_ref().err());
+        result
+    }
+}

@@ -1,3 +1,4 @@
-//! The wire protocols' messages, for fronts and back ends alike.
+//! The wire protocols' messages, for fronts and back ends alike. Streams come from the caller.
 
+pub mod extension;
 pub mod wire1;

@@ -1,12 +1,13 @@
 //! Key-value spaces: the job's own, with its name and alias, and those that `PMI_KVS_Create` adds.
 //!
-//! All live in the one store. No user's key holds a NUL, so these keys cannot clash with theirs:
+//! All live in the one store. No user's key holds a NUL, so these keys cannot clash with theirs. A created
+//! space's `ID` is the rank that made it and a number, as in `3.0`.
 //!
 //! | Key | Value |
 //! |---|---|
-//! | `KEY \0 SPACE` | that of `KEY` in the created space |
-//! | `\0 SPACE` | `1` while the space exists |
-//! | `\0 SPACE \0 RANK.N` | the `N`th key that `RANK` put there, where the launcher cannot list keys |
+//! | `KEY \0 ID` | that of `KEY` in the created space |
+//! | `\0 space.ID` | `1` while the space exists |
+//! | `\0 key.RANK.N.ID` | the `N`th key that `RANK` put there, where the launcher cannot list keys |
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -14,37 +15,52 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 
-use super::Session;
-use crate::backend::Exchange;
+use super::{Session, limits};
 use crate::model::error::{Error, Result, Status};
 use crate::model::text::{quoted, short_hash};
 use crate::observe::call::Call;
+use crate::sys::c_text::until_nul;
 
-/// The job's space, or a created one by the `RANK.N` of its creation.
+const LONGEST_ID: usize = 23;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Space(Option<Vec<u8>>);
+pub enum Space {
+    Job,
+    Created { id: Vec<u8> },
+}
 
 impl Space {
-    pub const JOB: Self = Self(None);
-
     pub(super) fn is_job(&self) -> bool {
-        self.0.is_none()
+        *self == Self::Job
     }
 
     #[inline]
-    pub(super) fn qualify<'a>(&self, key: &'a [u8]) -> Cow<'a, [u8]> {
-        self.0.as_ref().map_or(Cow::Borrowed(key), |space| [key, b"\0", space].concat().into())
+    pub(super) fn stored_key<'a>(&self, key: &'a [u8]) -> Cow<'a, [u8]> {
+        match self {
+            Self::Job => Cow::Borrowed(key),
+            Self::Created { id } => Cow::Owned([key, b"\0", id].concat()),
+        }
     }
+}
 
-    fn listing_key(&self, rank: u32, index: u32) -> Vec<u8> {
-        [&self.qualify(b"")[..], format!("\0{rank}.{index}").as_bytes()].concat()
-    }
+/// The part of a stored key that the user gave.
+pub(super) fn users_key(stored_key: &[u8]) -> &[u8] {
+    until_nul(stored_key)
+}
+
+fn existence_key(id: &[u8]) -> Vec<u8> {
+    [b"\0space.", id].concat()
+}
+
+fn listing_key(id: &[u8], rank: u32, index: u32) -> Vec<u8> {
+    [format!("\0key.{rank}.{index}.").as_bytes(), id].concat()
 }
 
 pub struct Spaces {
     /// 15 bytes that stand for the job's name, the same on every rank.
     alias: Vec<u8>,
     created: AtomicU32,
+    /// How many keys this rank has listed in each space.
     listed: Mutex<HashMap<Space, u32>>,
     /// The keys that each iteration has yet to give, last first.
     cursors: Mutex<HashMap<Space, Vec<Vec<u8>>>>,
@@ -60,111 +76,118 @@ impl Spaces {
 impl Session {
     /// The room that any space's name needs, with its NUL.
     pub fn name_max(&self) -> usize {
-        (self.job.name.len() + 1).max(256)
+        limits::NAME_MAX.max(self.job.name.len() + 1)
     }
 
     /// The job's name if it fits `room` with its NUL, and else its alias. Flux 0.12 to 0.15 pass 64
     /// bytes, whatever the advertised maximum (flux-core#2684).
     pub fn kvsname(&self, room: usize) -> &[u8] {
-        if self.job.name.len() < room || self.job.name.len() < self.spaces.alias.len() {
-            &self.job.name
-        } else {
-            &self.spaces.alias
-        }
+        if self.job.name.len() < room.max(self.alias().len()) { &self.job.name } else { self.alias() }
     }
 
     pub fn alias(&self) -> &[u8] {
         &self.spaces.alias
     }
 
+    /// As in Flux and Slurm, any name means the job's space, unless it is of the form of a created one's.
     #[inline]
     pub fn space(&self, call: &Call<'_>, name: &[u8]) -> Result<Space> {
-        if name == self.job.name || name == self.spaces.alias {
-            return Ok(Space::JOB);
+        let Some([b'.', id @ ..]) = name.strip_prefix(self.alias()) else { return Ok(Space::Job) };
+        if id.len() <= LONGEST_ID && self.get_stored(call, &existence_key(id), None)?.as_deref() == Some(b"1")
+        {
+            return Ok(Space::Created { id: id.to_vec() });
         }
-        let unknown = || {
-            Error::quiet(
-                Status::InvalidKvs,
-                format!("there is no kvsname {}; the job's is {}", quoted(name), quoted(&self.job.name)),
-            )
-        };
-        let created = name
-            .strip_prefix(&self.spaces.alias[..])
-            .and_then(|rest| rest.strip_prefix(b"."))
-            .filter(|id| id.len() < 24);
-        let space = Space(Some(created.ok_or_else(unknown)?.to_vec()));
-        self.look_up(call, &space.qualify(b""), None, |exists| {
-            exists.filter(|exists| exists == b"1").map(drop).ok_or_else(unknown)
-        })?;
-        Ok(space)
+        Err(Error::quiet(
+            Status::InvalidKvs,
+            format!(
+                "the space {} has been destroyed, or was not created before the last barrier",
+                quoted(name)
+            ),
+        ))
     }
 
-    /// Gives `name` the new space's name. Other ranks can use it after the next barrier.
-    pub fn create_space(&self, name: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
-        let id =
-            format!("{}.{}", self.job.rank, self.spaces.created.fetch_add(1, Ordering::Relaxed)).into_bytes();
-        name(&[&self.spaces.alias[..], b".", &id].concat())?;
-        self.kvs.put(&Space(Some(id)).qualify(b""), b"1")
+    /// Returns the new space's name, which must fit `room` with its NUL. Other ranks can use it after the
+    /// next barrier.
+    pub fn create_space(&self, room: usize) -> Result<Vec<u8>> {
+        let id = format!("{}.{}", self.job.rank, self.spaces.created.fetch_add(1, Ordering::Relaxed));
+        let name = [self.alias(), b".", id.as_bytes()].concat();
+        if name.len() >= room {
+            return Err(Error::short_buffer(room, name.len() + 1));
+        }
+        self.put_stored(&existence_key(id.as_bytes()), b"1")?;
+        Ok(name)
     }
 
+    /// The job's own space stays, as under Slurm.
     pub fn destroy_space(&self, space: &Space) -> Result<()> {
-        if space.is_job() {
-            return Err(Error::quiet(Status::InvalidArg, "the job's own space cannot be destroyed"));
+        match space {
+            Space::Job => Ok(()),
+            Space::Created { id } => self.put_stored(&existence_key(id), b"0"),
         }
-        self.kvs.put(&space.qualify(b""), b"0")
     }
 
     /// Listing costs a second put for each key, which the job's own space is spared.
-    fn keeps_listing(&self, space: &Space) -> bool {
-        !space.is_job() && matches!(self.backend().exchange(), Exchange::ByKey(_))
-    }
-
     pub(super) fn note_key(&self, space: &Space, key: &[u8]) -> Result<()> {
-        if !self.keeps_listing(space) {
+        let Space::Created { id } = space else { return Ok(()) };
+        if self.lists_every_key() {
             return Ok(());
         }
         let mut listed = self.spaces.listed.lock();
         let count = listed.entry(space.clone()).or_default();
-        self.kvs.put(&space.listing_key(self.job.rank, *count), key).inspect(|()| *count += 1)
+        self.put_stored(&listing_key(id, self.job.rank, *count), key)?;
+        *count += 1;
+        Ok(())
     }
 
-    fn keys_in(&self, call: &Call<'_>, space: &Space) -> Result<Vec<Vec<u8>>> {
-        if self.keeps_listing(space) {
-            let listed = |rank, index| {
-                self.look_up(call, &space.listing_key(rank, index), None, |key| Ok(key.map(<[u8]>::to_vec)))
-            };
-            return (0..self.job.size)
-                .flat_map(|rank| (0..).map_while(move |index| listed(rank, index).transpose()))
-                .collect();
+    fn noted_keys(&self, call: &Call<'_>, id: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let mut keys = Vec::new();
+        for rank in 0..self.job.size {
+            for index in 0.. {
+                let Some(key) = self.get_stored(call, &listing_key(id, rank, index), None)? else { break };
+                keys.push(key.to_vec());
+            }
         }
-        let keys = self.ask(call, "for every key".into(), |backend| self.kvs.keys(backend))?;
-        let keys = keys.ok_or_else(|| {
-            Error::unsupported("iterating over the job's keys", "this launcher cannot list them")
-        })?;
-        let suffix = space.qualify(b"");
-        let unqualified = keys.iter().filter_map(|key| key.strip_suffix(&suffix[..]));
-        Ok(unqualified.filter(|key| !key.is_empty() && !key.contains(&0)).map(<[u8]>::to_vec).collect())
+        Ok(keys)
     }
 
-    /// Gives `answer` the first or the next key and value, or two empty texts at the end. An error from
-    /// `answer` leaves the position as it was.
+    /// Last first. The empty key is left out, since it marks the end of an iteration.
+    fn keys_in(&self, call: &Call<'_>, space: &Space) -> Result<Vec<Vec<u8>>> {
+        let mut keys = Vec::new();
+        match space {
+            Space::Created { id } if !self.lists_every_key() => keys = self.noted_keys(call, id)?,
+            _ => {
+                for stored in self.stored_keys(call)? {
+                    let key = users_key(&stored);
+                    if *space.stored_key(key) == stored {
+                        keys.push(key.to_vec());
+                    }
+                }
+            }
+        }
+        keys.retain(|key| !key.is_empty());
+        keys.sort_unstable();
+        keys.dedup();
+        keys.reverse();
+        Ok(keys)
+    }
+
+    /// Gives `deliver` the first or the next key and value, or two empty texts at the end. An error from
+    /// `deliver` leaves the position as it was.
     pub fn iterate(
         &self,
         call: &Call<'_>,
         space: &Space,
         restart: bool,
-        answer: impl FnOnce(&[u8], &[u8]) -> Result<()>,
+        deliver: impl FnOnce(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut cursors = self.spaces.cursors.lock();
         if restart || !cursors.contains_key(space) {
-            let mut keys = self.keys_in(call, space)?;
-            keys.sort_unstable_by(|first, second| second.cmp(first));
-            keys.dedup();
-            cursors.insert(space.clone(), keys);
+            cursors.insert(space.clone(), self.keys_in(call, space)?);
         }
         let remaining = cursors.entry(space.clone()).or_default();
-        let Some(key) = remaining.last() else { return answer(b"", b"") };
-        self.look_up(call, &space.qualify(key), None, |value| answer(key, value.unwrap_or_default()))?;
+        let Some(key) = remaining.last() else { return deliver(b"", b"") };
+        let value = self.get_stored(call, &space.stored_key(key), None)?;
+        deliver(key, value.as_deref().unwrap_or_default())?;
         remaining.pop();
         Ok(())
     }

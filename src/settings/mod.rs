@@ -1,56 +1,35 @@
-//! The `PMISHIM_*` settings, read once, at the first call.
+//! The `PMISHIM_*` settings, and what the launcher's variables say. Settings are read once, at the first call.
 
 pub mod launcher;
+pub mod nesting;
 mod values;
 pub mod workaround;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
-use std::sync::LazyLock;
 use std::time::Duration;
 
+use self::workaround::Choices;
 use crate::model::ranks::RankSet;
 use crate::model::text::quoted;
-use crate::settings::workaround::Choices;
 use crate::sys;
 
 pub const PREFIX: &str = "PMISHIM_";
 /// Carries a parent's preput keys to the job that it spawns. No user sets it.
 pub const SPAWN_VARIABLE: &str = "PMISHIM_SPAWNED_WITH";
+const NAMES: &str =
+    "TRACE, TRACE_DIR, TRACE_RANKS, LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BackendKind {
-    Wire,
-    Pmix,
-    Cray,
-    Libpmi2,
-    Libpmi,
-    Singleton,
+/// What the settings need to know about a back end.
+#[derive(Clone, Copy)]
+pub struct BackendName {
+    pub name: &'static str,
+    pub has_library: bool,
 }
 
-impl BackendKind {
-    pub const DEFAULT_ORDER: [Self; 6] =
-        [Self::Wire, Self::Pmix, Self::Cray, Self::Libpmi2, Self::Libpmi, Self::Singleton];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Wire => "wire",
-            Self::Pmix => "pmix",
-            Self::Cray => "cray",
-            Self::Libpmi2 => "libpmi2",
-            Self::Libpmi => "libpmi",
-            Self::Singleton => "singleton",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::DEFAULT_ORDER.into_iter().find(|kind| kind.name() == name)
-    }
-
-    /// The setting that names this back end's library.
-    pub fn library_variable(self) -> String {
-        format!("{PREFIX}{}_LIBRARY", self.name().to_ascii_uppercase())
-    }
+/// The setting that names the library of `backend`.
+pub fn library_variable(backend: &str) -> String {
+    format!("{PREFIX}{}_LIBRARY", backend.to_ascii_uppercase())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,13 +39,14 @@ pub enum TraceStyle {
 }
 
 #[derive(Debug)]
-pub struct Config {
+pub struct Settings {
     pub trace: Option<TraceStyle>,
     pub trace_dir: Option<PathBuf>,
     pub trace_ranks: RankSet,
     pub log: String,
-    pub backends: Vec<BackendKind>,
-    libraries: Vec<(BackendKind, PathBuf)>,
+    /// The names of the back ends to try, in order.
+    pub backends: Vec<&'static str>,
+    libraries: Vec<(&'static str, PathBuf)>,
     pub workarounds: Choices,
     pub stall: Option<Duration>,
     pub timeout: Option<Duration>,
@@ -76,26 +56,24 @@ pub struct Config {
     pub problems: Vec<String>,
 }
 
-pub fn get() -> &'static Config {
-    static CONFIG: LazyLock<Config> =
-        LazyLock::new(|| Config::read(std::env::vars_os(), sys::process::is_privileged()));
-    &CONFIG
-}
-
-impl Config {
-    /// `wait`, shortened if need be so that it ends well before the watchdog looks.
-    pub fn short_of_a_stall(&self, wait: Duration) -> Duration {
-        self.stall.into_iter().chain(self.timeout).map(|limit| limit / 2).fold(wait, Duration::min)
+impl Settings {
+    /// `backends` are all that exist, in their default order.
+    pub fn from_environment(backends: &[BackendName]) -> Self {
+        Self::read(std::env::vars_os(), sys::process::is_privileged(), backends)
     }
 
     /// A `privileged` (set-uid) process ignores the settings that name files.
-    pub fn read(variables: impl IntoIterator<Item = (OsString, OsString)>, privileged: bool) -> Self {
-        let mut config = Self {
+    pub fn read(
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+        privileged: bool,
+        backends: &[BackendName],
+    ) -> Self {
+        let mut settings = Self {
             trace: None,
             trace_dir: None,
             trace_ranks: RankSet::all(),
             log: "warn".to_owned(),
-            backends: BackendKind::DEFAULT_ORDER.to_vec(),
+            backends: backends.iter().map(|backend| backend.name).collect(),
             libraries: Vec::new(),
             workarounds: Choices::default(),
             stall: Some(Duration::from_secs(30)),
@@ -112,66 +90,103 @@ impl Config {
             {
                 continue;
             }
-            if let Err(why) = config.apply(&name, &value, privileged) {
-                config.problems.push(format!("ignoring {name}={}: {why}", quoted(value.as_encoded_bytes())));
+            if let Err(why) = settings.apply(&name, &value, privileged, backends) {
+                settings
+                    .problems
+                    .push(format!("ignoring {name}={}: {why}", quoted(value.as_encoded_bytes())));
             }
         }
-        config
+        settings
     }
 
-    fn apply(&mut self, name: &str, value: &OsStr, privileged: bool) -> Result<(), String> {
+    fn apply(
+        &mut self,
+        name: &str,
+        value: &OsStr,
+        privileged: bool,
+        backends: &[BackendName],
+    ) -> Result<(), String> {
         let text = value.to_string_lossy().trim().to_ascii_lowercase();
-        let path = || match privileged {
-            true => Err("a set-uid or set-gid program takes no file names from the environment".to_owned()),
-            false => Ok(values::path(value)),
-        };
         match &name[PREFIX.len()..] {
             "TRACE" => self.trace = values::trace_style(&text)?,
-            "TRACE_DIR" => self.trace_dir = Some(path()?),
+            "TRACE_DIR" => self.trace_dir = Some(values::path(value, privileged)?),
             "TRACE_RANKS" => self.trace_ranks = values::ranks(&text)?,
             "LOG" => self.log = values::log_filter(&text)?,
-            "BACKEND" => self.backends = values::backends(&text)?,
-            "WORKAROUNDS" => self.workarounds = Choices::parse(values::words(&text))?,
+            "BACKEND" => self.backends = values::backends(&text, backends)?,
+            "WORKAROUNDS" => self.workarounds = Choices::parse(&values::words(&text))?,
             "STALL" => self.stall = values::duration(&text)?,
             "TIMEOUT" => self.timeout = values::duration(&text)?,
             "PAUSE" => self.pause = values::ranks(&text)?,
             "VALUE_MAX" => self.value_max = values::value_max(&text)?,
-            "PMIX_LIBRARY" => self.libraries.push((BackendKind::Pmix, path()?)),
-            "CRAY_LIBRARY" => self.libraries.push((BackendKind::Cray, path()?)),
-            "LIBPMI2_LIBRARY" => self.libraries.push((BackendKind::Libpmi2, path()?)),
-            "LIBPMI_LIBRARY" => self.libraries.push((BackendKind::Libpmi, path()?)),
-            _ => return Err(UNKNOWN_NAME.to_owned()),
+            _ => {
+                let backend = backend_of_library_variable(name, backends)?;
+                self.libraries.push((backend, values::path(value, privileged)?));
+            }
         }
         Ok(())
     }
 
-    pub fn library(&self, kind: BackendKind) -> Option<&PathBuf> {
-        self.libraries.iter().find(|(owner, _)| *owner == kind).map(|(_, path)| path)
+    pub fn library(&self, backend: &str) -> Option<&PathBuf> {
+        let (_, path) = self.libraries.iter().find(|(owner, _)| *owner == backend)?;
+        Some(path)
+    }
+
+    /// Whether `PMISHIM_BACKEND` names `backend` and no other.
+    pub fn asks_only_for(&self, backend: &str) -> bool {
+        self.backends == [backend]
     }
 
     pub fn traces(&self) -> bool {
         self.trace.is_some() || self.trace_dir.is_some()
     }
+
+    /// The time in one call after which the watchdog first acts, if it ever does.
+    pub fn first_deadline(&self) -> Option<Duration> {
+        match (self.stall, self.timeout) {
+            (Some(stall), Some(timeout)) => Some(stall.min(timeout)),
+            (stall, timeout) => stall.or(timeout),
+        }
+    }
+
+    /// `wait`, shortened if need be so that it ends well before the watchdog looks.
+    pub fn short_of_a_stall(&self, wait: Duration) -> Duration {
+        match self.first_deadline() {
+            Some(deadline) => wait.min(deadline / 2),
+            None => wait,
+        }
+    }
 }
 
-const UNKNOWN_NAME: &str = "there is no such setting. After PMISHIM_ comes TRACE, TRACE_DIR, TRACE_RANKS, \
-    LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX, PMIX_LIBRARY, CRAY_LIBRARY, \
-    LIBPMI_LIBRARY or LIBPMI2_LIBRARY";
+fn backend_of_library_variable(name: &str, backends: &[BackendName]) -> Result<&'static str, String> {
+    let mut known = NAMES.to_owned();
+    for backend in backends {
+        if backend.has_library {
+            let variable = library_variable(backend.name);
+            if variable == name {
+                return Ok(backend.name);
+            }
+            known += &format!(", {}", &variable[PREFIX.len()..]);
+        }
+    }
+    Err(format!("there is no such setting. After {PREFIX} comes one of {known}"))
+}
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(variables: &[(&str, &str)], privileged: bool) -> Config {
-        Config::read(
-            variables.iter().map(|(name, value)| (format!("{PREFIX}{name}").into(), value.into())),
-            privileged,
-        )
+    const BACKENDS: [BackendName; 2] =
+        [BackendName { name: "wire", has_library: false }, BackendName { name: "pmix", has_library: true }];
+
+    fn read(variables: &[(&str, &str)], privileged: bool) -> Settings {
+        let variables =
+            variables.iter().map(|(name, value)| (format!("{PREFIX}{name}").into(), value.into()));
+        Settings::read(variables, privileged, &BACKENDS)
     }
 
     #[test]
     fn values_are_read_as_people_type_them() {
-        let config = read(
+        let settings = read(
             &[
                 ("TRACE", " YES "),
                 ("STALL", "1.5 m"),
@@ -184,12 +199,12 @@ mod tests {
             ],
             false,
         );
-        assert_eq!(config.problems, [""; 0]);
-        assert_eq!(config.trace, Some(TraceStyle::Text));
-        assert_eq!([config.stall, config.timeout], [Some(Duration::from_secs(90)); 2]);
-        assert_eq!(config.backends, [BackendKind::Pmix, BackendKind::Wire]);
-        assert_eq!((config.pause.to_string().as_str(), config.value_max), ("0,4-7", 4096));
-        assert_eq!(config.trace_dir, None);
+        assert_eq!(settings.problems, [""; 0]);
+        assert_eq!(settings.trace, Some(TraceStyle::Text));
+        assert_eq!([settings.stall, settings.timeout], [Some(Duration::from_secs(90)); 2]);
+        assert_eq!(settings.backends, ["pmix", "wire"]);
+        assert_eq!((settings.pause.to_string().as_str(), settings.value_max), ("0,4-7", 4096));
+        assert_eq!(settings.trace_dir, None);
     }
 
     #[test]
@@ -204,19 +219,20 @@ mod tests {
             ("VALUE_MAX", "3"),
             ("LOG", "loud"),
             ("TRCE", "1"),
+            ("WIRE_LIBRARY", "lib.so"),
         ];
-        let config = read(&bad, false);
-        assert_eq!(config.problems.len(), bad.len());
-        for ((name, value), problem) in bad.iter().zip(&config.problems) {
+        let settings = read(&bad, false);
+        assert_eq!(settings.problems.len(), bad.len());
+        for ((name, value), problem) in bad.iter().zip(&settings.problems) {
             assert!(problem.contains(&format!("PMISHIM_{name}=\"{value}\"")), "{problem}");
         }
-        assert_eq!((config.stall, config.value_max), (Some(Duration::from_secs(30)), 1024));
+        assert_eq!((settings.stall, settings.value_max), (Some(Duration::from_secs(30)), 1024));
     }
 
     #[test]
     fn a_privileged_process_takes_no_file_names() {
-        let config = read(&[("TRACE_DIR", "/tmp/t"), ("PMIX_LIBRARY", "/tmp/l.so"), ("TRACE", "1")], true);
-        assert_eq!((&config.trace_dir, config.library(BackendKind::Pmix)), (&None, None));
-        assert_eq!((config.trace, config.problems.len()), (Some(TraceStyle::Text), 2));
+        let settings = read(&[("TRACE_DIR", "/tmp/t"), ("PMIX_LIBRARY", "/tmp/l.so"), ("TRACE", "1")], true);
+        assert_eq!((&settings.trace_dir, settings.library("pmix")), (&None, None));
+        assert_eq!((settings.trace, settings.problems.len()), (Some(TraceStyle::Text), 2));
     }
 }

@@ -4,20 +4,35 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{BackendKind, TraceStyle};
+use super::{BackendName, TraceStyle};
 use crate::model::ranks::RankSet;
+
+/// Other names that a log filter may give a module.
+const MODULE_ALIASES: [(&str, &str); 5] = [
+    ("pmishim::call", "pmishim::observe::call"),
+    ("pmishim::node_dir", "pmishim::node"),
+    ("pmishim::serve", "pmishim::front"),
+    ("pmishim::watchdog", "pmishim::observe::watchdog"),
+    ("pmishim::workaround", "pmishim::settings::workaround"),
+];
 
 fn is_off(text: &str) -> bool {
     matches!(text, "off" | "no" | "n" | "false" | "none" | "never")
 }
 
-pub fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|character: char| character == ',' || character.is_whitespace())
-        .filter(|word| !word.is_empty())
+pub fn words(text: &str) -> Vec<&str> {
+    let is_separator = |character: char| character == ',' || character.is_whitespace();
+    text.split(is_separator).filter(|word| !word.is_empty()).collect()
 }
 
-pub fn path(value: &OsStr) -> PathBuf {
-    value.to_str().map_or_else(|| value.into(), |text| text.trim().into())
+pub fn path(value: &OsStr, privileged: bool) -> Result<PathBuf, String> {
+    if privileged {
+        return Err("a set-uid or set-gid program takes no file names from the environment".to_owned());
+    }
+    match value.to_str() {
+        Some(text) => Ok(text.trim().into()),
+        None => Ok(value.into()),
+    }
 }
 
 pub fn trace_style(text: &str) -> Result<Option<TraceStyle>, String> {
@@ -37,59 +52,88 @@ pub fn ranks(text: &str) -> Result<RankSet, String> {
     }
 }
 
-pub fn backends(text: &str) -> Result<Vec<BackendKind>, String> {
-    let kinds: Option<Vec<BackendKind>> = words(text).map(BackendKind::named).collect();
-    kinds.filter(|kinds| !kinds.is_empty()).ok_or_else(|| {
-        format!("expected some of {}", BackendKind::DEFAULT_ORDER.map(BackendKind::name).join(", "))
-    })
+pub fn backends(text: &str, known: &[BackendName]) -> Result<Vec<&'static str>, String> {
+    let names: Vec<&'static str> = known.iter().map(|backend| backend.name).collect();
+    let problem = format!("expected some of {}", names.join(", "));
+    let mut chosen = Vec::new();
+    for word in words(text) {
+        match names.iter().find(|&&name| name == word) {
+            Some(&name) => chosen.push(name),
+            None => return Err(problem),
+        }
+    }
+    if chosen.is_empty() { Err(problem) } else { Ok(chosen) }
 }
 
-/// The filter syntax takes any word for a module's name, so a mistyped level would silence warnings.
+/// env_logger takes any word for a module's name, so a mistyped level would silence warnings.
 pub fn log_filter(text: &str) -> Result<String, String> {
-    let filter = words(text).collect::<Vec<_>>().join(",");
-    let is_known = |word: &str| word.starts_with("pmishim") || word.parse::<log::LevelFilter>().is_ok();
-    if words(text).all(is_known) && env_filter::Builder::new().try_parse(&filter).is_ok() {
-        Ok(filter)
-    } else {
-        Err("expected off, error, warn, info or debug, or a filter such as warn,pmishim::backend=debug"
-            .to_owned())
+    let is_level = |word: &str| word.parse::<log::LevelFilter>().is_ok();
+    // After a slash comes a text that messages must hold.
+    let (directives, wanted_text) = text.split_once('/').unwrap_or((text, ""));
+    let mut filter = Vec::new();
+    for word in words(directives) {
+        let (module, level) = word.split_once('=').unwrap_or((word, ""));
+        let is_module = module.starts_with("pmishim") && (level.is_empty() || is_level(level));
+        if !(is_level(word) || is_module) || wanted_text.contains('/') {
+            return Err("expected off, error, warn, info or debug, or a filter such as \
+                warn,pmishim::backend=debug"
+                .to_owned());
+        }
+        match MODULE_ALIASES.iter().find(|(alias, _)| word.starts_with(alias)) {
+            Some((alias, module)) => filter.push(word.replacen(alias, module, 1)),
+            None => filter.push(word.to_owned()),
+        }
     }
+    Ok(format!("{}/{wanted_text}", filter.join(",")))
 }
 
 /// `None` stands for never.
 pub fn duration(text: &str) -> Result<Option<Duration>, String> {
     const LONGEST: u64 = 1 << 40;
+    const PROBLEM: &str = "expected a time such as 30, 90s or 5m, or never";
     if is_off(text) {
         return Ok(None);
     }
-    let millis = amount(text, |unit| match unit {
-        "ms" => Some(1),
-        "" | "s" | "sec" | "secs" | "second" | "seconds" => Some(1000),
-        "m" | "min" | "mins" | "minute" | "minutes" => Some(60_000),
-        "h" | "hr" | "hour" | "hours" => Some(3_600_000),
-        _ => None,
-    });
-    let millis =
-        millis.filter(|&millis| millis < LONGEST).ok_or("expected a time such as 30, 90s or 5m, or never")?;
-    Ok((millis > 0).then(|| Duration::from_millis(millis)))
+    let (number, unit) = split_unit(text);
+    let scale = match unit {
+        "ms" => 1,
+        "" | "s" | "sec" | "secs" | "second" | "seconds" => 1000,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60_000,
+        "h" | "hr" | "hour" | "hours" => 3_600_000,
+        _ => return Err(PROBLEM.to_owned()),
+    };
+    match scaled(number, scale) {
+        Some(0) => Ok(None),
+        Some(millis) if millis < LONGEST => Ok(Some(Duration::from_millis(millis))),
+        _ => Err(PROBLEM.to_owned()),
+    }
 }
 
 pub fn value_max(text: &str) -> Result<usize, String> {
-    let bytes = amount(text, |unit| match unit {
-        "" | "b" | "bytes" => Some(1),
-        "k" | "kb" | "kib" => Some(1 << 10),
-        "m" | "mb" | "mib" => Some(1 << 20),
-        _ => None,
-    });
-    let bytes = bytes.filter(|bytes| (16..=16 << 20).contains(bytes));
-    Ok(bytes.ok_or("expected a number of bytes from 16 to 16777216")? as usize)
+    const PROBLEM: &str = "expected a number of bytes from 16 to 16777216";
+    let (number, unit) = split_unit(text);
+    let scale = match unit {
+        "" | "b" | "bytes" => 1,
+        "k" | "kb" | "kib" => 1 << 10,
+        "m" | "mb" | "mib" => 1 << 20,
+        _ => return Err(PROBLEM.to_owned()),
+    };
+    match scaled(number, scale) {
+        Some(bytes) if (16..=16 << 20).contains(&bytes) => Ok(bytes as usize),
+        _ => Err(PROBLEM.to_owned()),
+    }
 }
 
-/// A decimal number times its unit, rounded up. Parsing it as a float would add 20 KB to the library.
-fn amount(text: &str, scale_of: fn(&str) -> Option<u64>) -> Option<u64> {
-    let unit = text.trim_start_matches(|character: char| character.is_ascii_digit() || character == '.');
-    let number = &text[..text.len() - unit.len()];
+fn split_unit(text: &str) -> (&str, &str) {
+    let end = text.find(|character: char| !character.is_ascii_digit() && character != '.');
+    let (number, unit) = text.split_at(end.unwrap_or(text.len()));
+    (number, unit.trim())
+}
+
+/// A decimal `number` times `scale`, exactly, and then rounded up.
+fn scaled(number: &str, scale: u64) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits: u64 = [whole, fraction].concat().parse().ok()?;
-    Some(digits.checked_mul(scale_of(unit.trim())?)?.div_ceil(10u64.checked_pow(fraction.len() as u32)?))
+    let digits: u64 = format!("{whole}{fraction}").parse().ok()?;
+    let divisor = 10u64.checked_pow(fraction.len() as u32)?;
+    Some(digits.checked_mul(scale)?.div_ceil(divisor))
 }

@@ -1,8 +1,7 @@
 //! Named workarounds for faults in other software. `docs/workarounds.md` has the same table in words.
 
-use crate::settings as config;
-use crate::settings::launcher;
-use crate::sys;
+use super::launcher;
+use crate::sys::environment::Override;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Workaround {
@@ -38,11 +37,7 @@ pub const CRAY_SWAP_HOSTS: Workaround = Workaround {
     change: "Cray's library reads a copy of the apinfo with its two hosts exchanged",
 };
 
-/// MPICH 4.0's ch3 device asks in `init_local`, and gives up if that fails.
-pub const MPICH_EARLY_LIMIT: Workaround =
-    Workaround { name: "mpich-early-limit", change: "the value limit can be asked for before init" };
-
-pub const ALL: [&Workaround; 9] = [
+const ALL: [&Workaround; 8] = [
     &PMIX_HASH_STORE,
     &PMIX_NATIVE_SECURITY,
     &PMIX_CLEAR_ENV,
@@ -51,32 +46,67 @@ pub const ALL: [&Workaround; 9] = [
     &CRAY_NO_PREINIT,
     &CRAY_KVS_ENTRIES,
     &CRAY_SWAP_HOSTS,
-    &MPICH_EARLY_LIMIT,
 ];
+
+/// Names that change nothing, and that scripts may hold.
+const ACCEPTED_NAMES: [&str; 3] = ["auto", "automatic", "mpich-early-limit"];
 
 /// What `PMISHIM_WORKAROUNDS` forces and forbids.
 #[derive(Debug, Default)]
 pub struct Choices {
     none_automatic: bool,
-    forced: Vec<(&'static str, bool)>,
+    forced: Vec<&'static str>,
+    forbidden: Vec<&'static str>,
 }
 
 impl Choices {
-    pub fn parse<'a>(words: impl Iterator<Item = &'a str>) -> Result<Self, String> {
+    pub fn parse(words: &[&str]) -> Result<Self, String> {
         let mut choices = Self::default();
-        for word in words {
+        for &word in words {
             let name = word.trim_start_matches(['-', '+']).replace('_', "-");
-            match ALL.iter().find(|workaround| workaround.name == name) {
-                Some(workaround) => choices.forced.push((workaround.name, !word.starts_with('-'))),
-                None if word == "none" => choices.none_automatic = true,
-                None if word == "auto" || word == "automatic" => {}
-                None => {
-                    let names = ALL.map(|workaround| workaround.name).join(", ");
-                    return Err(format!("expected none, or NAME or -NAME for some of {names}"));
-                }
+            if let Some(workaround) = ALL.iter().find(|workaround| workaround.name == name) {
+                // The last word about a workaround counts.
+                choices.forbidden.retain(|&forbidden| forbidden != name);
+                let list = if word.starts_with('-') { &mut choices.forbidden } else { &mut choices.forced };
+                list.push(workaround.name);
+            } else if word == "none" {
+                choices.none_automatic = true;
+            } else if !ACCEPTED_NAMES.contains(&name.as_str()) {
+                let names = ALL.map(|workaround| workaround.name).join(", ");
+                return Err(format!("expected none, or NAME or -NAME for some of {names}"));
             }
         }
         Ok(choices)
+    }
+
+    /// `automatic` is the reason to apply `workaround` unasked, if there is one. Variables that are already
+    /// set stay as they are; with all of them set there is nothing to do.
+    pub fn plan(
+        &self,
+        workaround: &'static Workaround,
+        automatic: Option<&str>,
+        variables: &[(&'static str, &str)],
+    ) -> Option<Planned> {
+        if self.forbidden.contains(&workaround.name) {
+            return None;
+        }
+        let reason = if self.forced.contains(&workaround.name) {
+            "PMISHIM_WORKAROUNDS asks for it"
+        } else if self.none_automatic {
+            return None;
+        } else {
+            automatic?
+        };
+        let mut unset = Vec::new();
+        for &(name, value) in variables {
+            if launcher::variable(name).is_none() {
+                unset.push((name, value.to_owned()));
+            }
+        }
+        if unset.is_empty() && !variables.is_empty() {
+            return None;
+        }
+        Some(Planned { workaround, reason: reason.to_owned(), variables: unset })
     }
 }
 
@@ -86,30 +116,6 @@ pub struct Planned {
     pub workaround: &'static Workaround,
     pub reason: String,
     pub variables: Vec<(&'static str, String)>,
-}
-
-impl Workaround {
-    /// `automatic` is the reason to apply it unasked, if there is one. Variables that are already set
-    /// stay as they are; with all of them set there is nothing to do.
-    pub fn plan(
-        &'static self,
-        automatic: Option<&str>,
-        variables: &[(&'static str, &str)],
-    ) -> Option<Planned> {
-        let choices = &config::get().workarounds;
-        let reason = match choices.forced.iter().rfind(|(name, _)| *name == self.name) {
-            Some((_, true)) => "PMISHIM_WORKAROUNDS asks for it",
-            None if !choices.none_automatic => automatic?,
-            _ => return None,
-        };
-        let unset = variables.iter().filter(|(name, _)| launcher::variable(name).is_none());
-        let unset: Vec<_> = unset.map(|&(name, value)| (name, value.to_owned())).collect();
-        (variables.is_empty() || !unset.is_empty()).then(|| Planned {
-            workaround: self,
-            reason: reason.to_owned(),
-            variables: unset,
-        })
-    }
 }
 
 impl std::fmt::Display for Planned {
@@ -123,8 +129,13 @@ impl std::fmt::Display for Planned {
 }
 
 /// Sets the planned variables until the result is dropped, so that no child process inherits them.
-pub fn apply(plans: &[Planned]) -> Vec<sys::environment::Override> {
-    let variables =
-        plans.iter().inspect(|plan| log::info!("workaround {plan}")).flat_map(|plan| &plan.variables);
-    variables.map(|(name, value)| sys::environment::Override::new(name, value.as_ref())).collect()
+pub fn apply(plans: &[Planned]) -> Vec<Override> {
+    let mut overrides = Vec::new();
+    for plan in plans {
+        log::info!("workaround {plan}");
+        for (name, value) in &plan.variables {
+            overrides.push(Override::new(name, value));
+        }
+    }
+    overrides
 }

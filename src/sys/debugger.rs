@@ -4,12 +4,14 @@ use std::ffi::c_int;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{mem, ptr};
 
-use super::process;
-use super::signals::{self, SignalSet};
+use rustix::process::PTracer;
+
+use super::signals::SignalSet;
+use super::{process, procfs, thread};
 
 static CONTINUED: AtomicBool = AtomicBool::new(false);
 
@@ -22,52 +24,69 @@ pub fn wait(announce: impl FnOnce()) {
     CONTINUED.store(false, Ordering::Relaxed);
     // SAFETY: zeroed sigactions are valid, and the handler only stores to an atomic.
     let previous_action = unsafe {
-        let (mut action, mut previous): (libc::sigaction, libc::sigaction) = (mem::zeroed(), mem::zeroed());
+        let mut action: libc::sigaction = mem::zeroed();
+        let mut previous: libc::sigaction = mem::zeroed();
         action.sa_sigaction = on_continue as extern "C" fn(c_int) as usize;
         action.sa_flags = libc::SA_RESTART;
         libc::sigaction(libc::SIGCONT, &action, &mut previous);
         previous
     };
-    let previous_mask = SignalSet::of(&[libc::SIGCONT]).mask(libc::SIG_UNBLOCK);
+    let previous_mask = SignalSet::of(&[libc::SIGCONT]).unblock();
     // Under Yama only ancestors may attach, unless the process allows more.
-    allow_tracer(libc::PR_SET_PTRACER_ANY);
+    allow_tracer(PTracer::Any);
 
-    let sentry = post_sentry().inspect_err(|error| log::info!("a brief attach may go unnoticed: {error}"));
+    let detector = AttachDetector::start();
+    if let Err(error) = &detector {
+        log::info!("a brief attach may go unnoticed: {error}");
+    }
     announce();
-    while !CONTINUED.load(Ordering::Relaxed) && process::status_field("self", "TracerPid").unwrap_or(0) == 0 {
-        thread::sleep(Duration::from_millis(20));
+    while !CONTINUED.load(Ordering::Relaxed) && !is_traced() {
+        std::thread::sleep(Duration::from_millis(20));
     }
-    if let Ok((line, sentry)) = sentry {
-        _ = line.shutdown(std::net::Shutdown::Both);
-        _ = sentry.join();
+    if let Ok(detector) = detector {
+        detector.stop();
     }
 
-    allow_tracer(0);
-    previous_mask.mask(libc::SIG_SETMASK);
+    allow_tracer(PTracer::None);
+    previous_mask.restore();
     // SAFETY: puts back what sigaction returned.
     unsafe { libc::sigaction(libc::SIGCONT, &previous_action, ptr::null_mut()) };
 }
 
-/// A debugger that attaches and detaches again never shows in `TracerPid`, but its stop interrupts a socket
-/// read that has a time limit (signal(7)). The thread blocks all signals, so no handler does that.
-fn post_sentry() -> io::Result<(UnixStream, JoinHandle<()>)> {
-    let (mut ours, mut theirs) = UnixStream::pair()?;
-    theirs.set_read_timeout(Some(Duration::from_secs(365 * 24 * 3600)))?;
-    let watch = move || {
-        _ = theirs.write(&[0]);
-        if theirs.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {
-            CONTINUED.store(true, Ordering::Relaxed);
-        }
-    };
-    let sentry = signals::spawn("pmishim-pause", Box::new(watch))?;
-    // It must be running before anyone is told to attach.
-    _ = ours.read_exact(&mut [0]);
-    Ok((ours, sentry))
+fn is_traced() -> bool {
+    procfs::status_field(std::process::id(), "TracerPid").unwrap_or(0) != 0
 }
 
-fn allow_tracer(tracer: libc::c_ulong) {
+fn allow_tracer(tracer: PTracer) {
     if !process::is_privileged() {
-        // SAFETY: takes no pointers.
-        unsafe { libc::prctl(libc::PR_SET_PTRACER, tracer, 0, 0, 0) };
+        _ = rustix::process::set_ptracer(tracer);
+    }
+}
+
+/// A debugger that attaches and detaches again never shows in `TracerPid`, but its stop interrupts a socket
+/// read that has a time limit (signal(7)). The thread blocks all signals, so no handler does that.
+struct AttachDetector {
+    socket: UnixStream,
+    thread: JoinHandle<()>,
+}
+
+impl AttachDetector {
+    fn start() -> io::Result<Self> {
+        let (mut socket, mut threads_end) = UnixStream::pair()?;
+        threads_end.set_read_timeout(Some(Duration::from_secs(365 * 24 * 3600)))?;
+        let thread = thread::spawn("pmishim-pause", move || {
+            _ = threads_end.write(&[0]);
+            if threads_end.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {
+                CONTINUED.store(true, Ordering::Relaxed);
+            }
+        })?;
+        // It must be running before anyone is told to attach.
+        _ = socket.read_exact(&mut [0]);
+        Ok(Self { socket, thread })
+    }
+
+    fn stop(self) {
+        _ = self.socket.shutdown(std::net::Shutdown::Both);
+        _ = self.thread.join();
     }
 }

@@ -1,18 +1,13 @@
 //! Facts about this process, and ways to end it.
 
-use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 pub fn hostname() -> String {
-    let mut name = [0u8; 256];
-    // SAFETY: the buffer is as long as stated.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
-    String::from_utf8_lossy(super::until_nul(&name)).into_owned()
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 pub fn user_id() -> u32 {
-    // SAFETY: takes no arguments and cannot fail.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }
 
 /// Whether the process has more rights than the user who chose its environment.
@@ -21,30 +16,10 @@ pub fn is_privileged() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
-/// A number from `/proc/PID/status`.
-pub fn status_field(process: &str, field: &str) -> Option<u32> {
-    let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
-    let mut lines = status.split(|&byte| byte == b'\n');
-    crate::model::text::number(
-        lines.find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b":"))?,
-    )
-}
-
-pub fn is_writable(path: &std::path::Path) -> bool {
-    let path = super::c_string(path.as_os_str().as_encoded_bytes());
-    // SAFETY: the path is a C string.
-    unsafe { libc::access(path.as_ptr(), libc::W_OK | libc::X_OK) == 0 }
-}
-
-/// Whether libraries can be loaded from the file system that holds `path`.
-pub fn allows_execution(path: &std::path::Path) -> bool {
-    let path = super::c_string(path.as_os_str().as_encoded_bytes());
-    let mut status = std::mem::MaybeUninit::<libc::statvfs>::zeroed();
-    // SAFETY: the path is a C string, and a zeroed statvfs is valid.
-    unsafe {
-        libc::statvfs(path.as_ptr(), status.as_mut_ptr()) == 0
-            && status.assume_init().f_flag & libc::ST_NOEXEC == 0
-    }
+/// Makes all threads allocate from one arena. Each further arena reserves 64 MB of address space.
+pub fn use_one_malloc_arena() {
+    // SAFETY: takes no pointers.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
 }
 
 /// Writes out what the host has buffered. Blocks while another thread holds one of its streams.
@@ -62,10 +37,10 @@ pub fn exit_now(code: i32) -> ! {
 /// Makes a later `exit()` end with `code`. Vendors' abort calls exit with a code of their own.
 pub fn force_exit_code(code: i32) {
     static CODE: AtomicI32 = AtomicI32::new(1);
-    extern "C" fn leave() {
-        exit_now(CODE.load(Ordering::Relaxed) as c_int);
+    extern "C" fn exit_with_code() {
+        exit_now(CODE.load(Ordering::Relaxed));
     }
     CODE.store(code, Ordering::Relaxed);
     // SAFETY: the library is never unloaded, so the handler stays valid.
-    unsafe { libc::atexit(leave) };
+    unsafe { libc::atexit(exit_with_code) };
 }

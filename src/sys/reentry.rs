@@ -6,12 +6,12 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::RwLock;
 
+use super::c_text::c_string;
 use super::loader::{self, Address, Library, Object};
 
 thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
@@ -57,43 +57,46 @@ pub fn open(path: &Path) -> Result<Library, String> {
 /// Makes `chosen`, the library last opened, the one that calls are handed back to.
 pub fn adopt(chosen: &'static Library) {
     // It may have been loaded before we opened it.
-    let defining = [c"PMI_Init", c"PMI2_Init", c"PMI_Barrier"].map(|name| chosen.object_of(name));
+    let mut defining = Vec::new();
+    for name in [c"PMI_Init", c"PMI2_Init", c"PMI_Barrier"] {
+        if let Some(object) = chosen.object_of(name) {
+            defining.push(object);
+        }
+    }
     if let Vendor::Loaded { objects, library } = &mut *VENDOR.write() {
-        objects.extend(defining.into_iter().flatten());
+        objects.extend(defining);
         *library = Some(chosen);
     }
 }
 
-/// Who is calling our function `name`.
+/// Whether any thread is in a call to the vendor's library. If not, every call is the application's.
 #[inline]
-pub fn caller(name: &str) -> Caller {
-    if IN_FLIGHT.load(Ordering::Relaxed) == 0 || super::fork::is_child() {
-        Caller::Application
-    } else {
-        identify(name)
-    }
+pub fn is_vendor_running() -> bool {
+    IN_FLIGHT.load(Ordering::Relaxed) > 0
 }
 
+/// Who is calling our function `name`.
 #[cold]
-fn identify(name: &str) -> Caller {
-    let origin = if is_inside_vendor() { None } else { Some(return_address()) };
-    let holds_origin =
-        |objects: &[Object]| objects.iter().any(|object| object.addresses.contains(&origin.unwrap_or(0)));
+pub fn caller(name: &str) -> Caller {
+    if !is_inside_vendor() && !is_vendors_code(return_address()) {
+        return Caller::Application;
+    }
     let library = match &*VENDOR.read() {
-        // Code outside every file is the application's: a JIT or a foreign-function stub.
-        Vendor::Loading { loaded_before }
-            if origin.is_some()
-                && (holds_origin(loaded_before) || !holds_origin(&loader::loaded_objects())) =>
-        {
-            return Caller::Application;
-        }
-        Vendor::Loaded { objects, .. } if origin.is_some() && !holds_origin(objects) => {
-            return Caller::Application;
-        }
         Vendor::Loading { .. } => None,
         Vendor::Loaded { library, .. } => *library,
     };
-    Caller::Vendor(library.and_then(|library| library.symbol(&super::c_string(name.as_bytes()))))
+    Caller::Vendor(library.and_then(|library| library.symbol(&c_string(name.as_bytes()))))
+}
+
+fn is_vendors_code(address: usize) -> bool {
+    match &*VENDOR.read() {
+        // Code outside every file is the application's: a JIT or a foreign-function stub.
+        Vendor::Loading { loaded_before } => match loader::object_at(address) {
+            Some(object) => !loaded_before.contains(&object),
+            None => false,
+        },
+        Vendor::Loaded { objects, .. } => objects.iter().any(|object| object.holds(address)),
+    }
 }
 
 /// The first address on this thread's stack that is not our own code.
@@ -109,18 +112,20 @@ fn return_address() -> usize {
         fn _Unwind_GetIP(frame: *mut c_void) -> usize;
     }
     struct Search {
-        ours: Range<usize>,
+        ours: Object,
         found: usize,
     }
     unsafe extern "C" fn visit(frame: *mut c_void, search: *mut c_void) -> c_int {
         const GO_ON: c_int = 0;
         const STOP: c_int = 5;
-        // SAFETY: the unwinder passes a valid frame, and `search` is the value below.
-        let (address, search) = unsafe { (_Unwind_GetIP(frame), &mut *search.cast::<Search>()) };
-        search.found = address;
-        if search.ours.contains(&address) { GO_ON } else { STOP }
+        // SAFETY: `search` is the value below.
+        let search = unsafe { &mut *search.cast::<Search>() };
+        // SAFETY: the unwinder passes a valid frame.
+        search.found = unsafe { _Unwind_GetIP(frame) };
+        if search.ours.holds(search.found) { GO_ON } else { STOP }
     }
-    let mut search = Search { ours: loader::our_object().map_or(0..0, |object| object.addresses), found: 0 };
+    let Some(ours) = loader::our_object() else { return 0 };
+    let mut search = Search { ours, found: 0 };
     // SAFETY: only reads the stack, and `search` outlives the call.
     unsafe { _Unwind_Backtrace(visit, (&raw mut search).cast()) };
     search.found

@@ -1,82 +1,157 @@
 //! A stream socket that never raises SIGPIPE, whether it was inherited or is our own.
 
-use std::ffi::c_int;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 
-use super::check;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendFlags, SocketType};
 
 pub struct Socket(OwnedFd);
 
+/// What is at the other end of a socket.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Peer {
+    /// The other half of a socket pair, with the process that made the pair; 0 in another PID namespace.
+    Pair {
+        creator: u32,
+    },
+    /// A server on this host that listens on a path or a port.
+    LocalServer,
+    OtherHost,
+    NotConnected,
+}
+
 impl Socket {
     /// A duplicate of `descriptor`, so that the host can close or reuse the number without harm.
-    pub fn inherited(descriptor: RawFd) -> Result<Self, &'static str> {
+    pub fn duplicate(descriptor: RawFd) -> Result<Self, &'static str> {
         // SAFETY: takes no pointers, and fails on a descriptor that is not open.
-        let duplicate =
-            check(unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 3) }).map_err(|_| "is not open")?;
+        let duplicate = unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 3) };
+        if duplicate < 0 {
+            return Err("is not open");
+        }
         // SAFETY: the duplicate is new, so nothing else owns it.
         let socket = Self(unsafe { OwnedFd::from_raw_fd(duplicate) });
-        let mut kind: c_int = 0;
-        let mut length = size_of::<c_int>() as libc::socklen_t;
-        // SAFETY: the option's buffer is as long as stated.
-        let asked = unsafe {
-            libc::getsockopt(duplicate, libc::SOL_SOCKET, libc::SO_TYPE, (&raw mut kind).cast(), &mut length)
-        };
-        match (asked, kind) {
-            (0, libc::SOCK_STREAM) => Ok(socket),
-            (0, _) => Err("is not a stream socket"),
-            _ => Err("is not a socket"),
-        }
-    }
-
-    pub fn send_all(&self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            // SAFETY: the buffer is as long as stated.
-            let send = || unsafe {
-                libc::send(self.0.as_raw_fd(), bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL)
-            };
-            bytes = &bytes[self.when_ready(libc::POLLOUT, send)?..];
-        }
-        Ok(())
-    }
-
-    /// Repeats `transfer` past signals, and waits where the launcher left the socket non-blocking.
-    fn when_ready(&self, events: i16, mut transfer: impl FnMut() -> isize) -> io::Result<usize> {
-        loop {
-            match check(transfer()) {
-                Ok(count) => return Ok(count as usize),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    let mut wanted = libc::pollfd { fd: self.0.as_raw_fd(), events, revents: 0 };
-                    // SAFETY: one entry, as stated.
-                    unsafe { libc::poll(&mut wanted, 1, -1) };
-                }
-                Err(error) => return Err(error),
-            }
+        match net::sockopt::socket_type(&socket) {
+            Ok(SocketType::STREAM) => Ok(socket),
+            Ok(_) => Err("is not a stream socket"),
+            Err(_) => Err("is not a socket"),
         }
     }
 
     pub fn try_clone(&self) -> io::Result<Self> {
-        self.0.try_clone().map(Self)
+        Ok(Self(self.0.try_clone()?))
+    }
+
+    pub fn peer(&self) -> Peer {
+        let (Ok(ours), Ok(Some(theirs))) = (net::getsockname(self), net::getpeername(self)) else {
+            return Peer::NotConnected;
+        };
+        if let (Ok(ours), Ok(theirs)) = (SocketAddr::try_from(ours), SocketAddr::try_from(theirs.clone())) {
+            let is_local = theirs.ip() == ours.ip() || IpAddr::is_loopback(&theirs.ip().to_canonical());
+            return if is_local { Peer::LocalServer } else { Peer::OtherHost };
+        }
+        let is_unnamed = theirs.addr_len() as usize <= size_of::<libc::sa_family_t>();
+        match peer_credentials(self) {
+            Ok(peer) if is_unnamed => Peer::Pair { creator: peer.pid as u32 },
+            _ => Peer::LocalServer,
+        }
+    }
+
+    /// Whether `descriptor` is open, and is this same socket.
+    pub fn is_also(&self, descriptor: RawFd) -> bool {
+        Self::duplicate(descriptor).is_ok_and(|other| other.inode() == self.inode())
+    }
+
+    /// The same for all descriptors of this socket, in any process.
+    pub fn inode(&self) -> u64 {
+        rustix::fs::fstat(self).map_or(0, |status| status.st_ino)
+    }
+
+    pub fn send_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        loop {
+            bytes = &bytes[self.send_without_waiting(bytes)?..];
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            self.wait_for(PollFlags::OUT, None);
+        }
+    }
+
+    /// Returns how many of `bytes` there was room for.
+    pub fn send_without_waiting(&self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.is_empty() {
+            return Ok(0);
+        }
+        match net::send(self, bytes, SendFlags::NOSIGNAL | SendFlags::DONTWAIT) {
+            Ok(count) => Ok(count),
+            Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Whether a read would return at once, after waiting up to `limit` for that.
+    pub fn is_readable_within(&self, limit: Duration) -> bool {
+        self.wait_for(PollFlags::IN, Some(limit))
+    }
+
+    /// Reads see the end of the stream after what has arrived already.
+    pub fn stop_receiving(&self) {
+        _ = net::shutdown(self, net::Shutdown::Read);
+    }
+
+    fn wait_for(&self, event: PollFlags, limit: Option<Duration>) -> bool {
+        let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+        rustix::event::poll(&mut [PollFd::new(self, event)], limit.as_ref()) == Ok(1)
     }
 }
 
-impl<T: Into<OwnedFd>> From<T> for Socket {
-    fn from(socket: T) -> Self {
-        Self(socket.into())
+impl From<OwnedFd> for Socket {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 
 impl io::Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // SAFETY: the buffer is as long as stated.
-        self.when_ready(libc::POLLIN, || unsafe {
-            libc::recv(self.0.as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), 0)
-        })
+        loop {
+            match net::recv(&*self, &mut *buffer, RecvFlags::empty()) {
+                Ok((count, _)) => return Ok(count),
+                Err(Errno::INTR) => {}
+                // The launcher may have left the socket non-blocking.
+                Err(Errno::AGAIN) => _ = self.wait_for(PollFlags::IN, None),
+                Err(error) => return Err(error.into()),
+            }
+        }
     }
 }
 
-/// Sets whether programs that this process executes get `descriptor`.
+/// Not rustix's, which has no value for the process id 0 of a peer in another PID namespace.
+pub fn peer_credentials(socket: &impl AsFd) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
+    let descriptor = socket.as_fd().as_raw_fd();
+    // SAFETY: the option's buffer is as long as stated.
+    let status = unsafe {
+        libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut length)
+    };
+    if status == 0 { Ok(peer) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Whether programs that this process executes get `descriptor`.
+pub fn is_inheritable(descriptor: RawFd) -> bool {
+    // SAFETY: takes no pointers.
+    unsafe { libc::fcntl(descriptor, libc::F_GETFD) == 0 }
+}
+
 pub fn set_inheritable(descriptor: RawFd, inheritable: bool) {
     // SAFETY: takes no pointers, and changes only this one flag.
     unsafe { libc::fcntl(descriptor, libc::F_SETFD, if inheritable { 0 } else { libc::FD_CLOEXEC }) };

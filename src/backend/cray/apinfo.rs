@@ -3,18 +3,28 @@
 //! It is made of C structs in native byte order. Versions 1 and 5 are public; the header gives each
 //! record's size, so others are read the same way.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::slice::ChunksExact;
 
-use crate::sys::until_nul;
+use crate::sys::c_text::until_nul;
 
 /// Enough for 20 million ranks.
 const FILE_LIMIT: u64 = 256 << 20;
+
+/// Offsets in the header, and the part of it that every version has.
+const RANKS_SECTION: usize = 64;
+const NODES_SECTION: usize = 88;
+const NETWORK_CARD_COUNT: usize = 128;
 const HEADER_NEEDED: usize = 108;
+
+/// The smallest records, and offsets in them.
 const RANK_RECORD: usize = 12;
+const RANKS_NODE: usize = 8;
 const NODE_RECORD: usize = 68;
+const NODES_HOST: usize = 4;
 
 #[derive(Debug)]
 pub struct Apinfo {
@@ -33,82 +43,91 @@ struct Section {
     count: usize,
 }
 
-/// Reads no more than the header says is needed, and nothing from a pipe or a device.
+/// Reads past the header only if that makes sense, and nothing from a pipe or a device.
 pub fn read_file(path: &Path) -> Result<Vec<u8>, String> {
-    let file = OpenOptions::new()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path)
-        .map_err(|error| error.to_string())?;
-    let length =
-        file.metadata().ok().filter(|found| found.is_file()).ok_or("it is not a regular file")?.len();
+    let opened = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+    let file = opened.map_err(|error| error.to_string())?;
+    let length = match file.metadata() {
+        Ok(status) if status.is_file() => status.len(),
+        _ => return Err("it is not a regular file".to_owned()),
+    };
     if length > FILE_LIMIT {
         return Err(format!("it has {length} bytes, and the limit is {FILE_LIMIT}"));
     }
     let mut bytes = Vec::new();
-    let read = |count: u64, bytes: &mut Vec<u8>| {
-        (&file).take(count).read_to_end(bytes).map_err(|error| error.to_string())
-    };
-    read(HEADER_NEEDED as u64, &mut bytes)?;
+    read_more(&file, HEADER_NEEDED as u64, &mut bytes)?;
     sections(&bytes, length as usize)?;
-    read(length, &mut bytes)?;
+    read_more(&file, length, &mut bytes)?;
     Ok(bytes)
 }
 
+fn read_more(file: &File, count: u64, bytes: &mut Vec<u8>) -> Result<usize, String> {
+    file.take(count).read_to_end(bytes).map_err(|error| error.to_string())
+}
+
+/// 0 past the end.
 fn int_at(bytes: &[u8], offset: usize) -> i32 {
-    i32::from_ne_bytes(std::array::from_fn(|index| bytes[offset + index]))
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).map_or(0, |int| i32::from_ne_bytes(*int))
+}
+
+/// 0 past the end.
+fn size_at(bytes: &[u8], offset: usize) -> usize {
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).map_or(0, |size| u64::from_ne_bytes(*size) as usize)
 }
 
 /// The sections of ranks and of nodes, checked against the file's `length`.
-fn sections(header: &[u8], length: usize) -> Result<[Section; 2], String> {
+fn sections(header: &[u8], length: usize) -> Result<(Section, Section), String> {
     if header.len() < HEADER_NEEDED {
         return Err(format!("it has only {} bytes, less than a header", header.len()));
     }
-    let section = |what: &str, at: usize, smallest: usize| {
-        let size_at =
-            |offset: usize| u64::from_ne_bytes(std::array::from_fn(|index| header[offset + index])) as usize;
-        let (record_size, offset, count) = (size_at(at), size_at(at + 8), int_at(header, at + 16));
-        let end = record_size.checked_mul(count as usize).and_then(|size| size.checked_add(offset));
-        if count < 1 || record_size < smallest || offset < HEADER_NEEDED || end.is_none_or(|end| end > length)
-        {
-            return Err(format!(
-                "its {count} {what} of {record_size} bytes at offset {offset} do not fit a file of \
-                 {length} bytes"
-            ));
-        }
-        Ok(Section { record_size, offset, count: count as usize })
-    };
-    Ok([section("ranks", 64, RANK_RECORD)?, section("nodes", 88, NODE_RECORD)?])
+    let ranks = Section::read(&header[RANKS_SECTION..], "ranks", RANK_RECORD, length)?;
+    let nodes = Section::read(&header[NODES_SECTION..], "nodes", NODE_RECORD, length)?;
+    Ok((ranks, nodes))
 }
 
 impl Section {
-    fn records(self, bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-        bytes[self.offset..].chunks_exact(self.record_size).take(self.count)
+    fn read(description: &[u8], what: &str, smallest_record: usize, length: usize) -> Result<Self, String> {
+        let record_size = size_at(description, 0);
+        let offset = size_at(description, 8);
+        let count = int_at(description, 16);
+        let end = record_size.saturating_mul(count as usize).saturating_add(offset);
+        if count < 1 || record_size < smallest_record || offset < HEADER_NEEDED || end > length {
+            return Err(format!(
+                "its {count} {what} of {record_size} bytes at offset {offset} do not fit a file of {length} bytes"
+            ));
+        }
+        Ok(Self { record_size, offset, count: count as usize })
+    }
+
+    fn records(self, bytes: &[u8]) -> ChunksExact<'_, u8> {
+        bytes[self.offset..self.offset + self.count * self.record_size].chunks_exact(self.record_size)
     }
 }
 
 impl Apinfo {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let [ranks, nodes] = sections(bytes, bytes.len())?;
-        let hosts = nodes
-            .records(bytes)
-            .map(|node| String::from_utf8_lossy(until_nul(&node[4..NODE_RECORD])).into_owned());
-        let node_of_rank = ranks.records(bytes).enumerate().map(|(rank, record)| match int_at(record, 8) {
-            node if (0..nodes.count as i32).contains(&node) => Ok(node as u32),
-            node => Err(format!("it puts rank {rank} on node {node}, and lists {} nodes", nodes.count)),
-        });
-        Ok(Self {
-            version: int_at(bytes, 0),
-            node_of_rank: node_of_rank.collect::<Result<_, _>>()?,
-            hosts: hosts.collect(),
-            nodes,
-            network_cards: if bytes.len() >= 132 { int_at(bytes, 128) } else { 0 },
-        })
+        let (ranks, nodes) = sections(bytes, bytes.len())?;
+        let mut hosts = Vec::new();
+        for record in nodes.records(bytes) {
+            hosts.push(String::from_utf8_lossy(until_nul(&record[NODES_HOST..NODE_RECORD])).into_owned());
+        }
+        let mut node_of_rank = Vec::new();
+        for (rank, record) in ranks.records(bytes).enumerate() {
+            let node = int_at(record, RANKS_NODE);
+            if node < 0 || node as usize >= nodes.count {
+                return Err(format!("it puts rank {rank} on node {node}, and lists {} nodes", nodes.count));
+            }
+            node_of_rank.push(node as u32);
+        }
+        let network_cards = int_at(bytes, NETWORK_CARD_COUNT);
+        Ok(Self { version: int_at(bytes, 0), node_of_rank, hosts, nodes, network_cards })
     }
 
     pub fn ranks_per_node(&self) -> Vec<u32> {
         let mut counts = vec![0; self.hosts.len()];
-        self.node_of_rank.iter().for_each(|&node| counts[node as usize] += 1);
+        for &node in &self.node_of_rank {
+            counts[node as usize] += 1;
+        }
         counts
     }
 
@@ -119,6 +138,7 @@ impl Apinfo {
 
     /// Exchanges the two node records in the `bytes` that this was parsed from.
     pub fn swap_hosts(&self, bytes: &mut [u8]) {
-        bytes[self.nodes.offset..][..2 * self.nodes.record_size].rotate_left(self.nodes.record_size);
+        let (first, rest) = bytes[self.nodes.offset..].split_at_mut(self.nodes.record_size);
+        first.swap_with_slice(&mut rest[..self.nodes.record_size]);
     }
 }

@@ -2,8 +2,7 @@
 
 use super::apinfo::{self, Apinfo};
 use crate::model::text::{counted, quoted};
-use crate::observe::identity;
-use crate::settings::launcher::{self, Claim, number, variable};
+use crate::settings::launcher::{self, is_set, number, variable};
 use crate::sys;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -21,12 +20,13 @@ pub enum Finding {
 
 impl Finding {
     pub fn text(&self) -> &str {
-        let (Self::Inherited(text)
-        | Self::SwappedHosts(text)
-        | Self::Fatal(text)
-        | Self::Doubtful(text)
-        | Self::Remark(text)) = self;
-        text
+        match self {
+            Self::Inherited(text)
+            | Self::SwappedHosts(text)
+            | Self::Fatal(text)
+            | Self::Doubtful(text)
+            | Self::Remark(text) => text,
+        }
     }
 }
 
@@ -39,74 +39,91 @@ pub struct Inspection {
 
 /// `None` without `PALS_APINFO`.
 pub fn inspect() -> Option<Inspection> {
+    const WAY_OUT: &str = "Unset PALS_* before starting a nested job, or have its launcher write its own (srun \
+        --mpi=cray_shasta, flux run -o pmi=cray-pals)";
     let path = variable("PALS_APINFO")?;
-    let bytes = match sys::process::is_privileged() {
-        true => Err("a set-uid program takes no file names from the environment".to_owned()),
-        false => apinfo::read_file(path.as_ref()),
-    };
-    let (apinfo, mut findings) = match bytes.and_then(|bytes| Apinfo::parse(&bytes)) {
-        Ok(apinfo) => (Some(apinfo), Vec::new()),
-        Err(why) => (
-            None,
-            vec![Finding::Doubtful(format!(
-                "the layout was not checked, because PALS_APINFO={path} cannot be read: {why}"
-            ))],
-        ),
-    };
-    if let Some(inherited) = inherited(apinfo.as_ref()) {
-        let way_out = "Unset PALS_* before starting a nested job, or have its launcher write its own (srun \
-            --mpi=cray_shasta, flux run -o pmi=cray-pals)";
-        findings = vec![Finding::Inherited(format!(
-            "PALS_APINFO={path} was inherited from another job: {inherited}. {way_out}"
-        ))];
-    } else if let Some(apinfo) = &apinfo {
-        findings.extend(placement(apinfo).into_iter().chain(missing_settings(apinfo)));
+    let apinfo = read(&path);
+    let mut findings = Vec::new();
+    if let Some(why) = why_inherited(apinfo.as_ref().ok()) {
+        let text = format!("PALS_APINFO={path} was inherited from another job: {why}. {WAY_OUT}");
+        findings.push(Finding::Inherited(text));
+        return Some(Inspection { path, apinfo: apinfo.ok(), findings });
     }
-    Some(Inspection { path, apinfo, findings })
+    match &apinfo {
+        Ok(apinfo) => {
+            if let Some(finding) = placement(apinfo) {
+                findings.push(finding);
+            }
+            if let Some(finding) = missing_settings(apinfo) {
+                findings.push(finding);
+            }
+        }
+        Err(why) => findings.push(Finding::Doubtful(format!(
+            "the layout was not checked, because PALS_APINFO={path} cannot be read: {why}"
+        ))),
+    }
+    Some(Inspection { path, apinfo: apinfo.ok(), findings })
+}
+
+fn read(path: &str) -> Result<Apinfo, String> {
+    if sys::process::is_privileged() {
+        return Err("a set-uid program takes no file names from the environment".to_owned());
+    }
+    Apinfo::parse(&apinfo::read_file(path.as_ref())?)
 }
 
 /// flux-coral2#67 and #493.
-fn inherited(apinfo: Option<&Apinfo>) -> Option<String> {
-    let mut claims: Vec<Claim> =
-        launcher::claims().into_iter().filter(|claim| claim.size.is_some()).collect();
-    // Whatever else is set came from outside the Flux instance.
-    let in_flux = claims.first().is_some_and(|claim| claim.rank_variable == "FLUX_TASK_RANK");
-    claims.truncate(if in_flux { 1 } else { usize::MAX });
-    let (rank, size) = (number("PALS_RANKID"), apinfo.map(|apinfo| apinfo.node_of_rank.len() as u32));
-    let disagreement = claims.iter().find_map(|claim| match (size, claim.size, rank) {
-        (Some(size), Some(claimed), _) if size != claimed => Some(format!(
-            "it lists {}, but this job has {claimed} ({})",
-            counted(size, "rank"),
-            claim.size_variable
-        )),
-        (_, _, Some(rank)) if rank != claim.rank => {
-            Some(format!("PALS_RANKID is {rank}, but {} is {}", claim.rank_variable, claim.rank))
+fn why_inherited(apinfo: Option<&Apinfo>) -> Option<String> {
+    for claim in launcher::claims() {
+        let Some(claimed_size) = claim.size else { continue };
+        match apinfo {
+            Some(apinfo) if apinfo.node_of_rank.len() != claimed_size as usize => {
+                let listed = counted(apinfo.node_of_rank.len(), "rank");
+                return Some(format!(
+                    "it lists {listed}, but this job has {claimed_size} ({})",
+                    claim.size_variable
+                ));
+            }
+            _ => {}
         }
-        _ => None,
-    });
-    disagreement.or_else(|| {
-        let (apid, step) = (
-            variable("PALS_APID")?,
-            launcher::slurm_step().filter(|_| !in_flux && variable("SLURM_HET_SIZE").is_none())?,
-        );
-        let same_job = apid.split_once('.')?.0 == step.split_once('.')?.0;
-        (same_job && apid != step).then(|| format!("it is for step {apid}, but this is step {step}"))
-    })
+        match number("PALS_RANKID") {
+            Some(rank) if rank != claim.rank => {
+                return Some(format!("PALS_RANKID is {rank}, but {} is {}", claim.rank_variable, claim.rank));
+            }
+            _ => {}
+        }
+        // Whatever else is set came from outside the Flux instance.
+        if claim.rank_variable == "FLUX_TASK_RANK" {
+            return None;
+        }
+    }
+    let apid = variable("PALS_APID")?;
+    let step = launcher::slurm_step()?;
+    let (job, _) = apid.split_once('.')?;
+    if job == step.job && apid != step.to_string() && !is_set("SLURM_HET_SIZE") {
+        return Some(format!("it is for step {apid}, but this is step {step}"));
+    }
+    None
 }
 
 fn short_name(host: &str) -> String {
     let is_address = host.parse::<std::net::Ipv4Addr>().is_ok();
-    host.split('.').next().filter(|_| !is_address).unwrap_or(host).to_ascii_lowercase()
+    match host.split_once('.') {
+        Some((name, _)) if !is_address => name.to_ascii_lowercase(),
+        _ => host.to_ascii_lowercase(),
+    }
 }
 
 fn placement(apinfo: &Apinfo) -> Option<Finding> {
     const WAY_OUT: &str = "Use the wire protocol instead (flux run -o pmi=simple, srun --mpi=pmi2)";
-    let (rank, node, here) = (number("PALS_RANKID")?, number("PALS_NODEID")?, identity::host());
+    let rank = number("PALS_RANKID")?;
+    let node = number("PALS_NODEID")?;
+    let here = &sys::process::hostname();
     let (Some(&listed_node), Some(listed_host)) =
         (apinfo.node_of_rank.get(rank as usize), apinfo.hosts.get(node as usize))
     else {
-        let (ranks, nodes) =
-            (counted(apinfo.node_of_rank.len(), "rank"), counted(apinfo.hosts.len(), "node"));
+        let ranks = counted(apinfo.node_of_rank.len(), "rank");
+        let nodes = counted(apinfo.hosts.len(), "node");
         return Some(Finding::Fatal(format!(
             "this is rank {rank} on node {node}, but the apinfo lists only {ranks} on {nodes}. {WAY_OUT}"
         )));
@@ -147,15 +164,14 @@ fn placement(apinfo: &Apinfo) -> Option<Finding> {
 
 /// No rank can invent these, since all must agree (flux-coral2#323 and #79).
 fn missing_settings(apinfo: &Apinfo) -> Option<Finding> {
-    let unset: Vec<&str> = ["PMI_CONTROL_PORT", "PMI_SHARED_SECRET"]
-        .into_iter()
-        .filter(|name| variable(name).is_none())
-        .collect();
-    (apinfo.hosts.len() > 1 && !unset.is_empty()).then(|| {
-        Finding::Remark(format!(
-            "the job spans {} nodes without {}; Cray PMI then uses a fixed port or MUNGE, which may fail",
-            apinfo.hosts.len(),
-            unset.join(" or ")
-        ))
-    })
+    let mut unset = vec!["PMI_CONTROL_PORT", "PMI_SHARED_SECRET"];
+    unset.retain(|name| !is_set(name));
+    if apinfo.hosts.len() == 1 || unset.is_empty() {
+        return None;
+    }
+    Some(Finding::Remark(format!(
+        "the job spans {} nodes without {}; Cray PMI then uses a fixed port or MUNGE, which may fail",
+        apinfo.hosts.len(),
+        unset.join(" or ")
+    )))
 }

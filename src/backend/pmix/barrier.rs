@@ -1,89 +1,166 @@
 //! The job's barrier, in its two forms.
 //!
-//! At first every rank commits an object at each barrier, so a reader needs one get and never asks for a
-//! key that may be absent, which hangs or takes seconds (flux-core#2684). But servers keep every key, and
-//! send them all again with each fence. So in later barriers each node's leader commits one roll for all
-//! its ranks. It has a record for each rank that put something: the rank, and its object if that is small.
-//! A rank commits a larger object itself.
+//! In a **full** barrier every rank commits an object, so a reader needs one get and never asks for a key
+//! that may be absent, which hangs or takes seconds (flux-core#2684). But servers keep every key, and send
+//! them all again with each fence. So later barriers are **batched**: each node's leader commits one batch
+//! for all its ranks. It has a record for each rank that put something: the rank, and its object if that is
+//! small. A rank commits a larger object itself.
 //!
 //! The object's key is also the rank's mark of arrival, so a rank that is kept waiting commits after all.
-//! The roll cannot serve as a mark: PMIx merges a rank's pending questions about one peer, whatever their keys.
+//! The batch cannot serve as a mark: PMIx merges a rank's pending questions about one peer, whatever their keys.
+//!
+//! In both forms a node's ranks first wait for each other. A server drops a rank that exits from the fence
+//! that its neighbours are in, and the fence then reports success on every node.
 
-use std::cell::OnceCell;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::client::Client;
-use super::gate::Gate;
+use once_cell::sync::OnceCell;
+
+use super::connection::Connection;
 use crate::model::error::{Error, Result};
-use crate::settings as config;
+use crate::node::barrier::NodeBarrier;
+use crate::settings::Settings;
 use crate::sys::pmix::types::RANK_WILDCARD;
 
 /// More than Flux needs, and few enough that their keys cost little.
 pub const FULL_BARRIERS: u32 = 4;
-const MARK_AFTER: Duration = Duration::from_millis(250);
-const GATE_PATIENCE: Duration = Duration::from_secs(1);
+/// Committed at the last full barrier: the rank's leader, or nothing if it will go on with full barriers.
 pub const LEADER_KEY: &str = "shim.leader";
+const MARK_AFTER: Duration = Duration::from_millis(250);
+const CHECK_SERVER_AFTER: Duration = Duration::from_secs(1);
 
 /// A new key each time, since PMIx may return the old value of one that is put again.
 pub fn object_key(barrier: u32) -> String {
     format!("shim.{barrier}")
 }
 
-pub fn roll_key(barrier: u32) -> String {
+pub fn batch_key(barrier: u32) -> String {
     format!("shim.roll{barrier}")
 }
 
-impl Client {
-    /// The fence has no `PMIX_TIMEOUT`: with one, some ranks hang on and others get a false success.
-    pub(super) fn pass_barrier(&self, number: u32, object: &[u8]) -> Result<()> {
-        let open = || Gate::open(self.node_dir.as_ref()?, self.neighbours.as_deref()?, self.job.rank);
-        match self.gate.get_or_init(open).as_ref().filter(|gate| gate.is_shared()) {
-            Some(gate) if number > FULL_BARRIERS => self.sparse_barrier(gate, number, object),
-            gate => self.full_barrier(gate, number, object),
-        }
-    }
+pub struct JobBarrier {
+    connection: Arc<Connection>,
+    /// Opened by the first barrier.
+    node_barrier: OnceCell<Option<NodeBarrier>>,
+    mark_after: Duration,
+}
 
-    fn full_barrier(&self, gate: Option<&Gate>, number: u32, object: &[u8]) -> Result<()> {
-        if number == FULL_BARRIERS {
-            // No leader means that this rank goes on committing at every barrier.
-            self.put(
-                LEADER_KEY,
-                &Vec::from_iter(gate.into_iter().flat_map(|gate| gate.leader().to_le_bytes())),
-            )?;
-        }
-        let key = object_key(number);
-        self.commit(&key, object)?;
-        if let Some(gate) = gate {
-            let launcher_saw_all = || self.probe(&key, gate.ranks()).len() == gate.ranks().len();
-            gate.pass(number, GATE_PATIENCE, || Ok(self.pmix.commit()?), launcher_saw_all)
-                .map_err(with_likely_cause)?;
-        }
-        self.pmix.fence(&[RANK_WILDCARD]).map_err(with_likely_cause)
-    }
+/// This rank's object, which is committed at most once.
+struct OwnObject<'a> {
+    connection: &'a Connection,
+    barrier: u32,
+    object: &'a [u8],
+    is_committed: bool,
+}
 
-    fn sparse_barrier(&self, gate: &Gate, number: u32, object: &[u8]) -> Result<()> {
-        let committed = OnceCell::new();
-        let commit = || committed.get_or_init(|| self.commit(&object_key(number), object)).clone();
-        if !gate.hand_in(object) {
-            commit()?;
+impl OwnObject<'_> {
+    /// From the second call on, this only checks that the server is still there.
+    fn commit(&mut self) -> Result<()> {
+        if self.is_committed {
+            return self.connection.check_server();
         }
-        let patience = config::get().short_of_a_stall(MARK_AFTER);
-        let mark = || commit().and_then(|()| Ok(self.pmix.commit()?));
-        gate.pass(number, patience, mark, || false).map_err(with_likely_cause)?;
-        if gate.leader() == self.job.rank {
-            self.commit(&roll_key(number), &gate.roll()?)?;
-            gate.announce_roll(number);
-        } else {
-            // A leader that dies now would be dropped from the fence, and leave the readers no roll.
-            gate.await_roll(number, patience, mark).map_err(with_likely_cause)?;
-        }
-        // A mark that cannot be committed means a lost server, which the fence reports.
-        self.pmix.fence_job(patience, || _ = commit()).map_err(with_likely_cause)
+        self.is_committed = true;
+        self.connection.put_and_commit(&object_key(self.barrier), self.object)
     }
 }
 
-fn with_likely_cause(error: impl Into<Error>) -> Error {
-    error
-        .into()
-        .with_advice("Another rank or a launcher daemon has probably died; its own message may be above")
+impl JobBarrier {
+    pub fn new(connection: Arc<Connection>, settings: &Settings) -> Self {
+        Self { connection, node_barrier: OnceCell::new(), mark_after: settings.short_of_a_stall(MARK_AFTER) }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.node_barrier.get().is_some()
+    }
+
+    /// The node's barrier, if its ranks are known to share one.
+    pub fn node_barrier(&self) -> Option<&NodeBarrier> {
+        match self.node_barrier.get_or_init(|| self.connection.node.open_barrier()) {
+            Some(barrier) if barrier.is_shared() => Some(barrier),
+            _ => None,
+        }
+    }
+
+    /// The fence has no `PMIX_TIMEOUT`: with one, some ranks hang on and others get a false success.
+    pub fn pass(&self, number: u32, object: &[u8]) -> Result<()> {
+        let mut own =
+            OwnObject { connection: &self.connection, barrier: number, object, is_committed: false };
+        let passed = match self.node_barrier() {
+            Some(node) if number > FULL_BARRIERS => self.pass_batched(node, &mut own),
+            node => self.pass_full(node, &mut own),
+        };
+        passed.map_err(with_likely_cause)
+    }
+
+    fn pass_full(&self, node: Option<&NodeBarrier>, own: &mut OwnObject<'_>) -> Result<()> {
+        if own.barrier == FULL_BARRIERS {
+            match node {
+                Some(node) => self.connection.put(LEADER_KEY, &node.leader().to_le_bytes())?,
+                None => self.connection.put(LEADER_KEY, &[])?,
+            }
+        }
+        own.commit()?;
+        if let Some(node) = node {
+            // Once one barrier has been passed, the ranks are known to share their memory.
+            let may_be_unshared = node.arrive(own.barrier)?;
+            let mut patience = CHECK_SERVER_AFTER;
+            while !node.wait_for_all(own.barrier, patience) {
+                self.connection.check_server()?;
+                if may_be_unshared {
+                    self.abandon_if_unshared(node, own.barrier);
+                }
+                patience = longer(patience);
+            }
+        }
+        Ok(self.connection.pmix.fence(&[RANK_WILDCARD])?)
+    }
+
+    /// Ranks that the server has seen arrive, and that we have not, are in containers of their own.
+    fn abandon_if_unshared(&self, node: &NodeBarrier, number: u32) {
+        let arrived = self.connection.probe(&object_key(number), node.ranks());
+        if arrived.len() == node.ranks().len() && !node.wait_for_all(number, Duration::ZERO) {
+            log::info!("this node's ranks share no folder, so a barrier may miss a rank that exits");
+            node.abandon();
+        }
+    }
+
+    fn pass_batched(&self, node: &NodeBarrier, own: &mut OwnObject<'_>) -> Result<()> {
+        let number = own.barrier;
+        if !node.fill_slot(own.object) {
+            own.commit()?;
+        }
+        node.arrive(number)?;
+        let mut patience = self.mark_after;
+        while !node.wait_for_all(number, patience) {
+            own.commit()?;
+            patience = longer(patience);
+        }
+        if node.leader() == self.connection.job.rank {
+            self.connection.put_and_commit(&batch_key(number), &node.batch()?)?;
+            node.announce_batch_sent(number);
+        }
+        // A leader that dies now would be dropped from the fence, and leave the readers no batch.
+        while !node.wait_for_batch_sent(number, patience) {
+            own.commit()?;
+            patience = longer(patience);
+        }
+        let fence = self.connection.pmix.start_fence(&[RANK_WILDCARD], true);
+        if let Some(outcome) = fence.wait_for(self.mark_after) {
+            return Ok(outcome?);
+        }
+        if !own.is_committed {
+            // A mark that cannot be committed means a lost server, which the fence reports.
+            _ = own.commit();
+        }
+        Ok(fence.wait()?)
+    }
+}
+
+fn longer(patience: Duration) -> Duration {
+    (patience * 2).min(Duration::from_secs(8))
+}
+
+fn with_likely_cause(error: Error) -> Error {
+    error.with_advice("Another rank or a launcher daemon has probably died; its own message may be above")
 }

@@ -18,7 +18,7 @@ pub fn unpublish(pmix: &Client, service: &[u8]) -> Result<()> {
 pub fn lookup(pmix: &Client, service: &[u8]) -> Result<Vec<u8>> {
     match pmix.lookup(&service_key(service)).map_err(|failure| explain(service, failure))? {
         Datum::Bytes(port) => Ok(port),
-        _ => Err(not_published(service, "")),
+        _ => Err(not_published(service, None)),
     }
 }
 
@@ -34,7 +34,7 @@ fn service_key(service: &[u8]) -> Vec<u8> {
 fn explain(service: &[u8], failure: Failure) -> Error {
     match failure.status {
         types::ERR_NOT_SUPPORTED => Error::unsupported("the name service", &failure.to_string()),
-        types::ERR_NOT_FOUND => not_published(service, format_args!(": {failure}")),
+        types::ERR_NOT_FOUND => not_published(service, Some(failure.to_string())),
         _ => failure.into(),
     }
 }

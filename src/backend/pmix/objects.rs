@@ -1,4 +1,4 @@
-//! How an object is stored in PMIx.
+//! How an object is stored in PMIx: in parts, of which the first begins with the number of further ones.
 
 use crate::model::error::{Error, Result};
 
@@ -9,22 +9,25 @@ fn part_key(key: &str, index: usize) -> String {
     if index == 0 { key.to_owned() } else { format!("{key}.{index}") }
 }
 
-/// Puts `object` in parts. The first begins with one byte, the number of further parts.
-pub fn put(key: &str, object: &[u8], mut put: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
+pub fn put(key: &str, object: &[u8], mut put_part: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
     let (first, rest) = object.split_at(object.len().min(PART_LIMIT));
-    let further = u8::try_from(rest.len().div_ceil(PART_LIMIT))
-        .map_err(|_| Error::no_memory("too much was put before one barrier"))?;
-    (1..).zip(rest.chunks(PART_LIMIT)).try_for_each(|(index, part)| put(&part_key(key, index), part))?;
-    put(key, &[&[further], first].concat())
+    let Ok(further_parts) = u8::try_from(rest.len().div_ceil(PART_LIMIT)) else {
+        return Err(Error::no_memory("too much was put before one barrier"));
+    };
+    for (index, part) in rest.chunks(PART_LIMIT).enumerate() {
+        put_part(&part_key(key, index + 1), part)?;
+    }
+    put_part(key, &[&[further_parts], first].concat())
 }
 
-pub fn get(key: &str, mut get: impl FnMut(&str) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
-    let mut object = get(key)?;
+pub fn get(key: &str, mut get_part: impl FnMut(&str) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    let mut object = get_part(key)?;
     if object.is_empty() {
         return Err(Error::failed("exchanged data is damaged: an object has no heading"));
     }
-    for index in 1..=object.remove(0).into() {
-        let part = get(&part_key(key, index))?;
+    let further_parts = object.remove(0);
+    for index in 1..=usize::from(further_parts) {
+        let part = get_part(&part_key(key, index))?;
         object.try_reserve(part.len())?;
         object.extend(part);
     }

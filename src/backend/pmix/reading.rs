@@ -1,110 +1,161 @@
 //! Reads other ranks' objects, once for each node where that is possible.
 
-use std::fs::File;
-use std::io::{BufReader, Read};
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::sync::Arc;
 
-use super::barrier::{FULL_BARRIERS, LEADER_KEY, object_key, roll_key};
-use super::client::Client;
+use parking_lot::Mutex;
+
+use super::barrier::{FULL_BARRIERS, LEADER_KEY, batch_key, object_key};
+use super::connection::Connection;
 use crate::backend::{Objects, Sink};
 use crate::model::error::{Error, Result};
 use crate::model::record;
+use crate::node::shared_work::{Draft, Work};
 
-impl Client {
-    /// Has one rank of the node do `work`, which writes its result, and gives every rank that result.
-    pub(super) fn shared(
-        &self,
-        name: &str,
-        work: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<()>,
-    ) -> Result<Option<BufReader<File>>> {
-        Ok(self.node_dir.as_ref().map(|node_dir| node_dir.once(name, work)).transpose()?.flatten())
+/// The node's file of objects has each rank, its object's length and the object, and then this for a rank.
+const END_OF_OBJECTS: u32 = u32::MAX;
+
+pub struct Reader {
+    connection: Arc<Connection>,
+    /// The leaders of the ranks that have been read after a batched barrier.
+    leaders: Mutex<HashMap<u32, Option<u32>>>,
+}
+
+impl Reader {
+    pub fn new(connection: Arc<Connection>) -> Self {
+        Self { connection, leaders: Mutex::default() }
     }
 
-    /// The rank whose roll stands for `rank` in `barrier`, if one does.
+    /// The rank whose batch stands for `rank` in `barrier`, if one does.
     fn leader_of(&self, barrier: u32, rank: u32) -> Result<Option<u32>> {
         if barrier <= FULL_BARRIERS {
             return Ok(None);
         }
         let mut leaders = self.leaders.lock();
-        if !leaders.contains_key(&rank) {
-            leaders.try_reserve(1)?;
-            leaders.insert(rank, self.get(rank, LEADER_KEY)?.first_chunk().copied().map(u32::from_le_bytes));
+        if let Some(&leader) = leaders.get(&rank) {
+            return Ok(leader);
         }
-        Ok(leaders[&rank])
+        let leader = rank_in(&self.connection.get(rank, LEADER_KEY)?);
+        leaders.try_reserve(1)?;
+        leaders.insert(rank, leader);
+        Ok(leader)
     }
 
-    /// Gives `sink` the objects in `leader`'s roll, or `only` that of one rank.
-    fn read_roll(&self, barrier: u32, leader: u32, only: Option<u32>, sink: Sink<'_>) -> Result<()> {
-        record::read(&self.get(leader, &roll_key(barrier))?).try_for_each(|record| {
-            let (rank, object) = record?;
-            match rank.first_chunk().copied().map(u32::from_le_bytes) {
-                None => Err(Error::failed("exchanged data is damaged: a roll names no rank")),
-                Some(rank) if only.is_some_and(|only| only != rank) => Ok(()),
-                Some(rank) if object.is_empty() => sink(rank, &self.get(rank, &object_key(barrier))?),
-                Some(rank) => sink(rank, object),
-            }
-        })
+    /// The object of `rank`, whose record in a batch holds `batched`.
+    fn unbatch(&self, barrier: u32, rank: u32, batched: &[u8]) -> Result<Vec<u8>> {
+        if batched.is_empty() {
+            self.connection.get(rank, &object_key(barrier))
+        } else {
+            Ok(batched.to_vec())
+        }
     }
 
-    fn read_all_alone(&self, barrier: u32, sink: Sink<'_>) -> Result<()> {
+    /// The ranks in `leader`'s batch, each with what the batch holds for it.
+    fn read_batch(&self, barrier: u32, leader: u32) -> Result<Vec<(u32, Vec<u8>)>> {
+        let mut records = Vec::new();
+        for record in record::read(&self.connection.get(leader, &batch_key(barrier))?) {
+            let (rank, batched) = record?;
+            let rank = rank_in(rank)
+                .ok_or_else(|| Error::failed("exchanged data is damaged: a batch names no rank"))?;
+            records.push((rank, batched.to_vec()));
+        }
+        Ok(records)
+    }
+
+    fn read_all_from_server(&self, barrier: u32, sink: Sink<'_>) -> Result<()> {
         let key = object_key(barrier);
-        (0..self.job.size).try_for_each(|rank| match self.leader_of(barrier, rank)? {
-            None => sink(rank, &self.get(rank, &key)?),
-            Some(leader) if leader == rank => self.read_roll(barrier, leader, None, sink),
-            // Shows the neighbours who wait for this that it is getting on.
-            Some(_) => sink(rank, &[]),
-        })
-    }
-}
-
-impl Objects for Client {
-    fn read(&self, barrier: u32, rank: u32) -> Result<Vec<u8>> {
-        let Some(leader) = self.leader_of(barrier, rank)? else {
-            return self.get(rank, &object_key(barrier));
-        };
-        let mut found = Vec::new();
-        self.read_roll(barrier, leader, Some(rank), &mut |_, object| {
-            found.try_reserve(object.len())?;
-            found.extend(object);
-            Ok(())
-        })?;
-        Ok(found)
-    }
-
-    /// With PMIx 5 every get is a round trip to the node's server, so one rank reads for all.
-    fn read_all(&self, barrier: u32, sink: Sink<'_>) -> Result<()> {
-        const END: u32 = u32::MAX;
-        let file = self.shared(&format!("objects-{barrier}"), |write| {
-            self.read_all_alone(barrier, &mut |rank, object| {
-                write(&rank.to_le_bytes());
-                write(&(object.len() as u32).to_le_bytes());
-                write(object);
-                Ok(())
-            })?;
-            write(&END.to_le_bytes());
-            Ok(())
-        })?;
-        let Some(mut file) = file else { return self.read_all_alone(barrier, sink) };
-        let unreadable =
-            |error| Error::failed(format!("cannot read the data that this node's ranks share: {error}"));
-        let number = |file: &mut BufReader<File>| {
-            let mut bytes = [0; 4];
-            file.read_exact(&mut bytes).map(|()| u32::from_le_bytes(bytes)).map_err(unreadable)
-        };
-        let mut object = Vec::new();
-        while let Some(rank) = Some(number(&mut file)?).filter(|&rank| rank != END) {
-            let length = number(&mut file)? as usize;
-            object.clear();
-            object.try_reserve(length)?;
-            object.resize(length, 0);
-            file.read_exact(&mut object).map_err(unreadable)?;
-            sink(rank, &object)?;
+        for rank in 0..self.connection.job.size {
+            match self.leader_of(barrier, rank)? {
+                None => sink(rank, &self.connection.get(rank, &key)?)?,
+                Some(leader) if leader == rank => {
+                    for (member, batched) in self.read_batch(barrier, leader)? {
+                        sink(member, &self.unbatch(barrier, member, &batched)?)?;
+                    }
+                }
+                // Shows the neighbours who wait for this that it is getting on.
+                Some(_) => sink(rank, &[])?,
+            }
         }
         Ok(())
     }
 
+    fn write_for_node(&self, barrier: u32, draft: &mut Draft<'_>) -> Result<()> {
+        self.read_all_from_server(barrier, &mut |rank, object| {
+            draft.write(&rank.to_le_bytes());
+            draft.write(&(object.len() as u32).to_le_bytes());
+            draft.write(object);
+            Ok(())
+        })?;
+        draft.write(&END_OF_OBJECTS.to_le_bytes());
+        Ok(())
+    }
+}
+
+impl Objects for Reader {
+    fn read(&self, barrier: u32, rank: u32) -> Result<Vec<u8>> {
+        let Some(leader) = self.leader_of(barrier, rank)? else {
+            return self.connection.get(rank, &object_key(barrier));
+        };
+        for (member, batched) in self.read_batch(barrier, leader)? {
+            if member == rank {
+                return self.unbatch(barrier, rank, &batched);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// With PMIx 5 every get is a round trip to the node's server, so one rank reads for all.
+    fn read_all(&self, barrier: u32, sink: Sink<'_>) -> Result<()> {
+        let file = match self.connection.node.share_work(&format!("objects-{barrier}")) {
+            Work::Done(file) => Some(file),
+            Work::Mine(mut draft) => {
+                self.write_for_node(barrier, &mut draft)?;
+                draft.finish()
+            }
+            Work::Unshared => None,
+        };
+        match file {
+            Some(file) => read_nodes_file(file, sink),
+            None => self.read_all_from_server(barrier, sink),
+        }
+    }
+
     /// A node's single reads stay under a quarter of what reading all costs it.
     fn single_reads_worthwhile(&self) -> usize {
-        let neighbours = self.neighbours.as_ref().map_or(1, Vec::len);
-        if neighbours == 1 { usize::MAX } else { (self.job.size as usize / (4 * neighbours)).max(1) }
+        match self.connection.node.ranks() {
+            Some(ranks) if ranks.len() > 1 => (self.connection.job.size as usize / (4 * ranks.len())).max(1),
+            _ => usize::MAX,
+        }
     }
+}
+
+fn rank_in(bytes: &[u8]) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.first_chunk()?))
+}
+
+fn read_nodes_file(mut file: impl Read, sink: Sink<'_>) -> Result<()> {
+    let mut object = Vec::new();
+    loop {
+        let rank = read_number(&mut file)?;
+        if rank == END_OF_OBJECTS {
+            return Ok(());
+        }
+        let length = read_number(&mut file)? as usize;
+        object.clear();
+        object.try_reserve(length)?;
+        object.resize(length, 0);
+        file.read_exact(&mut object).map_err(unreadable)?;
+        sink(rank, &object)?;
+    }
+}
+
+fn read_number(file: &mut impl Read) -> Result<u32> {
+    let mut bytes = [0; 4];
+    file.read_exact(&mut bytes).map_err(unreadable)?;
+    Ok(u32::from_le_bytes(bytes))
+}
+
+fn unreadable(error: io::Error) -> Error {
+    Error::failed(format!("cannot read the data that this node's ranks share: {error}"))
 }

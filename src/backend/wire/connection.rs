@@ -1,31 +1,35 @@
 //! The conversation with a wire server: one request, then one reply.
 
-use std::io::BufReader;
+use std::io::{self, BufRead, BufReader, Read};
 use std::net::TcpStream;
+use std::os::fd::{OwnedFd, RawFd};
 
 use parking_lot::Mutex;
 
 use crate::model::error::{Error, Result};
-use crate::model::text::quoted;
-use crate::protocol::wire1::{self as wire, Message};
-use crate::sys::socket::Socket;
+use crate::model::text::{self, quoted};
+use crate::protocol::extension::{self, Fields};
+use crate::protocol::wire1::{self, Message};
+use crate::settings::nesting::WireSocket;
+use crate::sys::socket::{self, Socket};
 
-/// No server has more to say than one value, and we put none over 1024 bytes.
+/// No server has more to say on a line than one value, and we put none over 1024 bytes.
 const REPLY_LIMIT: usize = 1 << 20;
+const SPAWN_RESULT: &str = "spawn_result";
 
 pub struct Connection {
     /// Not under the lock, so that an abort need not wait for a barrier.
     writer: Socket,
     /// Becomes an error for good once requests and replies may be out of step.
     reader: Mutex<Result<BufReader<Socket>>>,
-    pub name: String,
+    /// `PMI_FD`, of which the sockets above are duplicates.
+    inherited: Option<RawFd>,
+    name: String,
 }
 
 impl Connection {
-    pub fn new(socket: Socket, name: String) -> Result<Self> {
-        let writer =
-            socket.try_clone().map_err(|error| Error::failed(format!("cannot use {name}: {error}")))?;
-        Ok(Self { writer, reader: Mutex::new(Ok(BufReader::new(socket))), name })
+    pub fn inherited(wire: WireSocket) -> Result<Self> {
+        Self::new(wire.socket, Some(wire.descriptor), format!("PMI_FD={}", wire.descriptor))
     }
 
     pub fn to_port(address: &str) -> Result<Self> {
@@ -33,19 +37,48 @@ impl Connection {
         let stream = TcpStream::connect(address)
             .map_err(|error| Error::failed(format!("cannot connect to {name}: {error}")))?;
         _ = stream.set_nodelay(true);
-        Self::new(stream.into(), name)
+        Self::new(OwnedFd::from(stream).into(), None, name)
+    }
+
+    fn new(socket: Socket, inherited: Option<RawFd>, name: String) -> Result<Self> {
+        let writer =
+            socket.try_clone().map_err(|error| Error::failed(format!("cannot use {name}: {error}")))?;
+        Ok(Self { writer, reader: Mutex::new(Ok(BufReader::new(socket))), inherited, name })
+    }
+
+    /// Sets whether programs that this process executes get `PMI_FD`, unless the host has reused its number.
+    pub fn set_inheritable(&self, inheritable: bool) {
+        match self.inherited {
+            Some(descriptor) if self.writer.is_also(descriptor) => {
+                socket::set_inheritable(descriptor, inheritable)
+            }
+            _ => {}
+        }
     }
 
     /// Sends `request` in one write, which is how Slurm reads it, and returns the `expected` reply.
     pub fn ask(&self, request: &[u8], expected: &str) -> Result<Message> {
+        Ok(self.converse(request, expected)?.0)
+    }
+
+    /// Like [`ask`](Self::ask), and a refusal is an error.
+    pub fn demand(&self, command: &str, fields: &[(&str, &[u8])], expected: &str) -> Result<Message> {
+        let reply = self.ask(&wire1::line(command, fields), expected)?;
+        if succeeded(&reply) { Ok(reply) } else { Err(self.refusal(command, &reply)) }
+    }
+
+    /// For a server that has offered the [`extension`].
+    pub fn ask_extension(&self, operation: &str, fields: &Fields) -> Result<Fields> {
+        let (heading, body) = self.converse(&extension::request(operation, fields), extension::COMMAND)?;
+        extension::result(&heading, body)
+    }
+
+    fn converse(&self, request: &[u8], expected: &str) -> Result<(Message, Fields)> {
         let mut reader = self.reader.lock();
         let stream = reader.as_mut().map_err(|error| error.clone())?;
-        let reply = self.writer.send_all(request).and_then(|()| wire::read_line(stream, REPLY_LIMIT));
-        let problem = match reply.map(|line| line.map(Message)) {
-            Ok(Some(reply)) if reply.field("cmd") == Some(expected.as_bytes()) => return Ok(reply),
-            Ok(Some(reply)) => {
-                format!("sent {} where {expected} was due", quoted(&reply.0[..reply.0.len().min(200)]))
-            }
+        let problem = match self.send_and_receive(stream, request, expected) {
+            Ok(Some((reply, body))) if is_reply(&reply, expected) => return Ok((reply, body)),
+            Ok(Some((reply, _))) => format!("sent {} where {expected} was due", reply.excerpt()),
             Ok(None) => format!("hung up before it sent {expected}; the launcher may be ending the job"),
             Err(error) => format!("failed before it sent {expected}: {error}"),
         };
@@ -54,22 +87,69 @@ impl Connection {
         Err(error)
     }
 
-    /// Like [`ask`](Self::ask), and a refusal is an error.
-    pub fn demand(&self, command: &str, fields: &[(&str, &[u8])], expected: &str) -> Result<Message> {
-        let reply = self.ask(&wire::line(command, fields), expected)?;
-        if succeeded(&reply) { Ok(reply) } else { Err(self.refusal(command, &reply)) }
+    fn send_and_receive(
+        &self,
+        stream: &mut BufReader<Socket>,
+        request: &[u8],
+        expected: &str,
+    ) -> io::Result<Option<(Message, Fields)>> {
+        self.writer.send_all(request)?;
+        if expected == SPAWN_RESULT && stream.fill_buf()?.first().is_some_and(|&byte| is_in_a_length(byte)) {
+            return Ok(Some((read_pmi2_refusal(stream)?, Fields::default())));
+        }
+        loop {
+            let Some(reply) = Message::read(stream, REPLY_LIMIT)? else { return Ok(None) };
+            // Flux refuses each program of a spawn by itself, and only the first refusal was awaited.
+            if is_reply(&reply, SPAWN_RESULT) && expected != SPAWN_RESULT {
+                continue;
+            }
+            let has_body = is_reply(&reply, extension::COMMAND);
+            let body = if has_body { Fields::read(&reply, stream)? } else { Fields::default() };
+            return Ok(Some((reply, body)));
+        }
     }
 
     pub fn refusal(&self, command: &str, reply: &Message) -> Error {
         Error::failed(format!("the PMI server on {} refused {command}: {}", self.name, quoted(&reply.0)))
     }
 
-    pub fn tell(&self, request: &[u8]) {
-        _ = self.writer.send_all(request);
+    /// The message has been printed already, and servers disagree on the field for it.
+    pub fn abort(&self, code: i32) {
+        _ = self.writer.send_all(&wire1::line("abort", &[("exitcode", code.to_string().as_bytes())]));
     }
+
+    pub fn barrier(&self) -> Result<()> {
+        self.demand("barrier_in", &[], "barrier_out")?;
+        Ok(())
+    }
+
+    /// `PMI_FD` stays open, since `pmishim run` allows another init on it.
+    pub fn finalize(&self) -> Result<()> {
+        self.set_inheritable(true);
+        self.demand("finalize", &[], "finalize_ack")?;
+        Ok(())
+    }
+}
+
+fn is_reply(reply: &Message, command: &str) -> bool {
+    reply.field("cmd") == Some(command.as_bytes())
+}
+
+fn is_in_a_length(byte: u8) -> bool {
+    byte.is_ascii_digit() || byte == b' '
+}
+
+/// Slurm refuses a spawn that it cannot forward in PMI-2's form: six bytes of length, and no newline.
+fn read_pmi2_refusal(stream: &mut impl Read) -> io::Result<Message> {
+    let mut length = [0; 6];
+    stream.read_exact(&mut length)?;
+    let length = text::number(&length).ok_or_else(|| io::Error::other("its reply has no length"))?;
+    let mut body = vec![0; length];
+    stream.read_exact(&mut body)?;
+    Ok(Message([format!("cmd={SPAWN_RESULT} rc=-1 msg=").as_bytes(), &body].concat()))
 }
 
 /// `rc` may be absent on success. Slurm's name service has only `info`.
 pub fn succeeded(reply: &Message) -> bool {
-    reply.field_anywhere("rc").is_none_or(|code| code == b"0") && reply.field("info") != Some(b"fail")
+    reply.field_anywhere("rc").unwrap_or(b"0") == b"0" && reply.field("info") != Some(b"fail")
 }

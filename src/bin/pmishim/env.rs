@@ -7,7 +7,6 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use crate::shell::Shell;
-pub use crate::variables::settings;
 use crate::{output, prefix, variables};
 
 /// Print the shell settings that make Flux and Intel MPI use the installed library

@@ -1,5 +1,7 @@
 //! The `pmishim` command.
 
+#![cfg_attr(not(test), no_main)]
+
 mod check;
 mod doctor;
 mod embedded;
@@ -18,6 +20,7 @@ mod variables;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use pmishim::sys::startup::Inherited;
 
 /// Starts any PMI client under any launcher, and explains a start that fails.
 #[derive(Parser)]
@@ -54,9 +57,12 @@ enum Command {
     TryLibrary(doctor::probe::Options),
 }
 
-fn main() -> ExitCode {
+pmishim::entry_point!(run_subcommand);
+
+/// Returns the exit status.
+fn run_subcommand(inherited: &Inherited) -> i32 {
     let outcome = match Cli::parse().command {
-        Command::Run(options) => run::run(options),
+        Command::Run(options) => return run::run(&options, inherited),
         Command::Check(options) => check::check(&options),
         Command::Doctor(options) => doctor::doctor(&options),
         Command::Report(options) => report::report(&options),
@@ -69,8 +75,12 @@ fn main() -> ExitCode {
         }
         Command::TryLibrary(options) => doctor::probe::try_library(&options),
     };
-    outcome.unwrap_or_else(|error| {
-        output::warn(&format!("{error:#}"));
-        ExitCode::FAILURE
-    })
+    match outcome {
+        Ok(ExitCode::SUCCESS) => 0,
+        Ok(_) => 1,
+        Err(error) => {
+            output::warn(&format!("{error:#}"));
+            1
+        }
+    }
 }

@@ -7,11 +7,10 @@ use std::ffi::{CStr, c_char, c_int};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use crate::backend::Pairs;
 use crate::model::error::{Error, Result, Status};
+use crate::model::job::{Group, Pairs};
 use crate::observe::call::Call;
 use crate::observe::trace::Value;
-use crate::session::Group;
 
 fn null(status: Status, name: &str) -> Error {
     Error::quiet(status, format!("{name} is NULL"))
@@ -25,8 +24,9 @@ pub struct Text<'a>(Option<NonNull<c_char>>, PhantomData<&'a [u8]>);
 impl<'a> Text<'a> {
     #[inline]
     pub fn optional(self) -> Option<&'a [u8]> {
+        let start = self.0?;
         // SAFETY: a string ends with a NUL.
-        self.0.map(|start| unsafe { CStr::from_ptr(start.as_ptr()) }.to_bytes())
+        Some(unsafe { CStr::from_ptr(start.as_ptr()) }.to_bytes())
     }
 
     #[inline]
@@ -55,27 +55,45 @@ impl<T> Clone for Out<T> {
 impl<T> Copy for Out<T> {}
 
 impl<T: Copy> Out<T> {
+    pub fn is_null(self) -> bool {
+        self.0.is_none()
+    }
+
     pub fn require(self, name: &str, if_null: Status) -> Result<Self> {
-        self.0.map(|_| self).ok_or_else(|| null(if_null, name))
+        if self.is_null() { Err(null(if_null, name)) } else { Ok(self) }
     }
 
     /// Does nothing for NULL.
     pub fn store(self, value: T) {
-        // SAFETY: the pointer is valid for one value.
-        self.0.into_iter().for_each(|place| unsafe { place.write(value) });
+        if let Some(place) = self.0 {
+            // SAFETY: the pointer is valid for one value.
+            unsafe { place.write(value) };
+        }
     }
 
     /// For an argument that is also read.
     pub fn load(self, name: &str) -> Result<T> {
+        let Some(place) = self.0 else { return Err(null(Status::InvalidArg, name)) };
         // SAFETY: the pointer is valid for one value, which the caller has set.
-        self.0.map(|place| unsafe { place.read() }).ok_or_else(|| null(Status::InvalidArg, name))
+        Ok(unsafe { place.read() })
     }
 }
 
 impl Out<c_int> {
+    /// For the output that the function is called for.
     pub fn set(self, call: &Call<'_>, name: &'static str, value: impl TryInto<c_int>) -> Result<()> {
+        self.require(name, Status::InvalidArg)?.set_if_wanted(call, name, value)
+    }
+
+    /// For an output that callers may leave out with NULL, as Flux's library allows.
+    pub fn set_if_wanted(
+        self,
+        call: &Call<'_>,
+        name: &'static str,
+        value: impl TryInto<c_int>,
+    ) -> Result<()> {
         let value = value.try_into().map_err(|_| Error::failed(format!("{name} does not fit an int")))?;
-        self.require(name, Status::InvalidArg)?.store(value);
+        self.store(value);
         call.returns(name, value);
         Ok(())
     }
@@ -108,16 +126,26 @@ impl<T> Buffer<T> {
     }
 }
 
+impl Buffer {
+    /// For plain bytes, of which there may be none, and more than an int can count.
+    pub fn fill_bytes(self, name: &str, bytes: &[u8]) -> Result<()> {
+        match self.0 {
+            Some(start) => Room { start, length: bytes.len() }.fill(bytes),
+            None if bytes.is_empty() => Ok(()),
+            None => Err(null(Status::InvalidArg, name)),
+        }
+    }
+
+    /// For a buffer that is also read.
+    pub fn load(self, name: &str, length: c_int) -> Result<Vec<u8>> {
+        Ok(Array(self.0, PhantomData).items(name, length)?.to_vec())
+    }
+}
+
 impl<T: Copy> Room<T> {
     #[inline]
     pub fn check(self, needed: usize) -> Result<()> {
-        if needed <= self.length {
-            return Ok(());
-        }
-        Err(Error::quiet(
-            Status::InvalidLength,
-            format!("the buffer's length is {}, and {needed} is needed", self.length),
-        ))
+        if needed <= self.length { Ok(()) } else { Err(Error::short_buffer(self.length, needed)) }
     }
 
     #[inline]
@@ -156,12 +184,14 @@ impl<'a, T> Array<'a, T> {
 
     /// NULL will do for no items.
     pub fn items(self, name: &str, count: c_int) -> Result<&'a [T]> {
-        match (self.0, usize::try_from(count)) {
-            (_, Ok(0)) => Ok(&[]),
+        if count < 0 {
+            return Err(Error::quiet(Status::InvalidArg, format!("{name} has {count} items")));
+        }
+        match self.0 {
+            _ if count == 0 => Ok(&[]),
             // SAFETY: the array has `count` items.
-            (Some(first), Ok(count)) => Ok(unsafe { std::slice::from_raw_parts(first.as_ptr(), count) }),
-            (None, Ok(_)) => Err(null(Status::InvalidArg, name)),
-            (_, Err(_)) => Err(Error::quiet(Status::InvalidArg, format!("{name} has {count} items"))),
+            Some(first) => Ok(unsafe { std::slice::from_raw_parts(first.as_ptr(), count as usize) }),
+            None => Err(null(Status::InvalidArg, name)),
         }
     }
 }
@@ -169,9 +199,13 @@ impl<'a, T> Array<'a, T> {
 impl<'a> Array<'a, Text<'a>> {
     /// The strings up to the first NULL.
     pub fn until_null(self) -> Vec<Vec<u8>> {
-        let Some(first) = self.0 else { return Vec::new() };
+        let mut texts = Vec::new();
+        let Some(first) = self.0 else { return texts };
         // SAFETY: the list ends with a NULL, and nothing past it is read.
-        (0..).map_while(|index| unsafe { first.add(index).read() }.optional()).map(Vec::from).collect()
+        while let Some(text) = unsafe { first.add(texts.len()).read() }.optional() {
+            texts.push(text.to_vec());
+        }
+        texts
     }
 }
 
@@ -185,13 +219,13 @@ pub struct KeyVal<'a> {
 
 impl Array<'_, KeyVal<'_>> {
     pub fn pairs(self, name: &str, count: c_int) -> Result<Pairs> {
-        let pair = |item: &KeyVal<'_>| {
-            Ok((
-                item.key.get("a key", Status::InvalidKey)?.to_vec(),
-                item.value.get("a value", Status::InvalidVal)?.to_vec(),
-            ))
-        };
-        self.items(name, count)?.iter().map(pair).collect()
+        let mut pairs = Vec::new();
+        for item in self.items(name, count)? {
+            let key = item.key.get("a key", Status::InvalidKey)?;
+            let value = item.value.get("a value", Status::InvalidVal)?;
+            pairs.push((key.to_vec(), value.to_vec()));
+        }
+        Ok(pairs)
     }
 }
 
@@ -202,12 +236,13 @@ pub struct RankList<'a>(Array<'a, c_int>);
 
 impl RankList<'_> {
     pub fn group(self, count: c_int) -> Result<Group> {
-        Ok(match self.0.0.map_or(0, |first| first.addr().get()) {
-            0 => Group::World,
-            1 => Group::Alone,
-            2 => Group::Node,
-            _ => Group::Ranks(self.0.items("the group", count)?.iter().map(|&rank| rank as u32).collect()),
-        })
+        let Self(list) = self;
+        let Some(first) = list.0 else { return Ok(Group::World) };
+        match first.addr().get() {
+            1 => Ok(Group::Alone),
+            2 => Ok(Group::Node),
+            _ => Ok(Group::Ranks(list.items("the group", count)?.iter().map(|&rank| rank as u32).collect())),
+        }
     }
 }
 

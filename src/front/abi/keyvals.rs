@@ -7,7 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use super::args::{Array, Buffer, Out, Text};
-use super::export;
+use super::entry::export;
 use crate::model::error::Status::{
     InvalidArg, InvalidArgs, InvalidKeyvalp, InvalidNumArgs, InvalidNumParsed, InvalidSize, NoMemory,
 };
@@ -30,8 +30,8 @@ export!(
         if args.is_null() {
             return Err(Error::quiet(InvalidArgs, "args is NULL"));
         }
-        let (parsed, keyvals) =
-            (parsed.require("parsed", InvalidNumParsed)?, keyvals.require("keyvals", InvalidKeyvalp)?);
+        parsed.require("parsed", InvalidNumParsed)?;
+        keyvals.require("keyvals", InvalidKeyvalp)?;
         size.require("size", InvalidSize)?.set(call, "size", 0)?;
         keyvals.store(ptr::null_mut());
         parsed.set(call, "parsed", 0)
@@ -47,7 +47,7 @@ export!(
         if argc.load("argc")? < 0 || argv.is_null() {
             return Err(Error::quiet(InvalidArg, "argc is negative or argv is NULL"));
         }
-        let keyvals = keyvals.require("keyvals", InvalidArg)?;
+        keyvals.require("keyvals", InvalidArg)?;
         size.set(call, "size", 0)?;
         keyvals.store(ptr::null_mut());
         Ok(())
@@ -71,9 +71,9 @@ export!(
             return Err(Error::quiet(InvalidArg, "the buffer is NULL"));
         }
         length.store(1);
-        options
-            .with_length(room, InvalidArg)
-            .map_err(|error| Error { status: NoMemory, ..error })?
-            .set(call, "options", b"")
+        if room < 1 {
+            return Err(Error::quiet(NoMemory, format!("the buffer's length is {room}")));
+        }
+        options.with_length(room, InvalidArg)?.set(call, "options", b"")
     }
 );

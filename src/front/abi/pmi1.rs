@@ -3,79 +3,80 @@
 use std::ffi::c_int;
 
 use super::args::{Array, Buffer, KeyVal, Out, RankList, Text};
-use super::export;
-use crate::backend::Program;
+use super::entry::{self, export, hand_back_to_vendor, process, session};
+use crate::model::error::Result;
 use crate::model::error::Status::{InvalidArg, InvalidKey, InvalidKvs, InvalidVal};
-use crate::model::error::{Error, Result, Status};
+use crate::model::job::{Program, Spawn};
+use crate::model::ranks::RankSet;
 use crate::observe::call::Call;
-use crate::session::{self, KEY_MAX, PORT_MAX, Session, Space, current};
+use crate::session::{Session, Space, limits};
 use crate::sys;
 
 export!(
     fn PMI_Init(call: &Call<'_>, spawned: Out<c_int>) -> Result<()> {
-        let spawned = spawned.require("spawned", InvalidArg)?;
-        spawned.set(call, "spawned", session::init(call)?.job.spawned)
+        process().init(call)?;
+        spawned.set_if_wanted(call, "spawned", session()?.job.spawned)
     }
 
     fn PMI_Finalize(call: &Call<'_>) -> Result<()> {
-        session::finalize(call)
+        process().finalize(call)
     }
 
     fn PMI_Get_size(call: &Call<'_>, size: Out<c_int>) -> Result<()> {
-        size.set(call, "size", current()?.job.size)
+        let (_, job_size) = process().rank_and_size()?;
+        size.set(call, "size", job_size)
     }
 
     fn PMI_Get_rank(call: &Call<'_>, rank: Out<c_int>) -> Result<()> {
-        rank.set(call, "rank", current()?.job.rank)
+        let (own_rank, _) = process().rank_and_size()?;
+        rank.set(call, "rank", own_rank)
     }
 
     fn PMI_Get_universe_size(call: &Call<'_>, size: Out<c_int>) -> Result<()> {
-        size.set(call, "size", current()?.job.universe_size)
+        size.set(call, "size", session()?.job.universe_size)
     }
 
     fn PMI_Get_appnum(call: &Call<'_>, appnum: Out<c_int>) -> Result<()> {
-        appnum.set(call, "appnum", current()?.job.appnum)
+        appnum.set(call, "appnum", session()?.job.appnum)
     }
 
     fn PMI_Get_clique_size(call: &Call<'_>, size: Out<c_int>) -> Result<()> {
-        size.set(call, "size", current()?.neighbours(call)?.len())
+        size.set(call, "size", session()?.clique().len())
     }
 
     #[shows(length)]
     fn PMI_Get_clique_ranks(call: &Call<'_>, ranks: Buffer<u32>, length: c_int) -> Result<()> {
-        let session = current()?;
-        let (room, neighbours) = (ranks.with_length(length, InvalidArg)?, session.neighbours(call)?);
-        room.fill(neighbours)?;
-        call.returns(
-            "ranks",
-            crate::model::ranks::RankSet::from_iter(neighbours.iter().copied()).to_string().as_str(),
-        );
+        let session = session()?;
+        ranks.with_length(length, InvalidArg)?.fill(session.clique())?;
+        let clique: RankSet = session.clique().iter().copied().collect();
+        call.returns("ranks", clique.to_string().as_str());
         Ok(())
     }
 
     fn PMI_Barrier(call: &Call<'_>) -> Result<()> {
-        current()?.barrier(call)
+        session()?.barrier(call)
     }
 
     #[shows(count, tag)]
     fn PMI_Barrier_group(call: &Call<'_>, group: RankList<'_>, count: c_int, tag: Text<'_>) -> Result<()> {
-        current()?.group_barrier(call, group.group(count)?, tag.optional().unwrap_or_default())
+        session()?.group_barrier(call, group.group(count)?, tag.optional().unwrap_or_default())
     }
 
     fn PMI_KVS_Get_name_length_max(call: &Call<'_>, length: Out<c_int>) -> Result<()> {
-        length.set(call, "length", current()?.name_max())
+        length.set(call, "length", name_max())
     }
 
     fn PMI_Get_id_length_max(call: &Call<'_>, length: Out<c_int>) -> Result<()> {
-        length.set(call, "length", current()?.name_max())
+        length.set(call, "length", name_max())
     }
 
     fn PMI_KVS_Get_key_length_max(call: &Call<'_>, length: Out<c_int>) -> Result<()> {
-        length.set(call, "length", current().map(|_| KEY_MAX)?)
+        length.set(call, "length", limits::KEY_MAX)
     }
 
+    /// MPICH 4.0's ch3 device asks before init, and gives up if that fails.
     fn PMI_KVS_Get_value_length_max(call: &Call<'_>, length: Out<c_int>) -> Result<()> {
-        length.set(call, "length", session::value_max()?)
+        length.set(call, "length", process().observer.settings.value_max)
     }
 
     #[shows(length)]
@@ -95,15 +96,16 @@ export!(
 
     #[shows(kvsname, key, value)]
     fn PMI_KVS_Put(call: &Call<'_>, kvsname: Text<'_>, key: Text<'_>, value: Text<'_>) -> Result<()> {
-        in_space(call, kvsname, |session, space| {
-            session.put(space, key.get("key", InvalidKey)?, value.get("value", InvalidVal)?)
-        })
+        let session = session()?;
+        let space = space(&session, call, kvsname)?;
+        session.put(&space, key.get("key", InvalidKey)?, value.get("value", InvalidVal)?)
     }
 
     /// Puts travel with the barrier, so this only checks its argument.
     #[shows(kvsname)]
     fn PMI_KVS_Commit(call: &Call<'_>, kvsname: Text<'_>) -> Result<()> {
-        in_space(call, kvsname, |_, _| Ok(()))
+        session()?.space(call, kvsname.optional().unwrap_or_default())?;
+        Ok(())
     }
 
     #[shows(kvsname, key, length)]
@@ -114,20 +116,24 @@ export!(
         value: Buffer,
         length: c_int,
     ) -> Result<()> {
-        in_space(call, kvsname, |session, space| {
-            let (key, room) = (key.get("key", InvalidKey)?, value.with_length(length, InvalidVal)?);
-            session.get(call, space, key, None, |found| room.set(call, "value", found))
-        })
+        let session = session()?;
+        let space = space(&session, call, kvsname)?;
+        let key = key.get("key", InvalidKey)?;
+        let room = value.with_length(length, InvalidVal)?;
+        room.set(call, "value", &session.get(call, &space, key, None)?)
     }
 
     #[shows(length)]
     fn PMI_KVS_Create(call: &Call<'_>, kvsname: Buffer, length: c_int) -> Result<()> {
-        current()?.create_space(|name| kvsname.with_length(length, InvalidArg)?.set(call, "kvsname", name))
+        let session = session()?;
+        let room = kvsname.with_length(length, InvalidArg)?;
+        room.set(call, "kvsname", &session.create_space(room.length)?)
     }
 
     #[shows(kvsname)]
     fn PMI_KVS_Destroy(call: &Call<'_>, kvsname: Text<'_>) -> Result<()> {
-        in_space(call, kvsname, |session, space| session.destroy_space(space))
+        let session = session()?;
+        session.destroy_space(&space(&session, call, kvsname)?)
     }
 
     #[shows(kvsname, key_length, value_length)]
@@ -139,7 +145,7 @@ export!(
         value: Buffer,
         value_length: c_int,
     ) -> Result<()> {
-        iterate(call, kvsname, true, (key, key_length), (value, value_length))
+        iterate(call, kvsname, true, key, key_length, value, value_length)
     }
 
     #[shows(kvsname, key_length, value_length)]
@@ -151,26 +157,27 @@ export!(
         value: Buffer,
         value_length: c_int,
     ) -> Result<()> {
-        iterate(call, kvsname, false, (key, key_length), (value, value_length))
+        iterate(call, kvsname, false, key, key_length, value, value_length)
     }
 
     #[shows(service, port)]
     fn PMI_Publish_name(call: &Call<'_>, service: Text<'_>, port: Text<'_>) -> Result<()> {
-        current()?.publish(call, service.get("service", InvalidArg)?, port.get("port", InvalidArg)?)
+        session()?.publish(call, service.get("service", InvalidArg)?, port.get("port", InvalidArg)?)
     }
 
     #[shows(service)]
     fn PMI_Unpublish_name(call: &Call<'_>, service: Text<'_>) -> Result<()> {
-        current()?.unpublish(call, service.get("service", InvalidArg)?)
+        session()?.unpublish(call, service.get("service", InvalidArg)?)
     }
 
     #[shows(service)]
     fn PMI_Lookup_name(call: &Call<'_>, service: Text<'_>, port: Buffer) -> Result<()> {
-        let (session, room) = (current()?, port.with_length(PORT_MAX as c_int, InvalidArg)?);
+        let session = session()?;
+        let room = port.with_length(limits::PORT_MAX as c_int, InvalidArg)?;
         room.set(call, "port", &session.lookup(call, service.get("service", InvalidArg)?)?)
     }
 
-    /// `errors` has an entry for each program.
+    /// `errors` has an entry for each program, as in Slurm's header. MPICH's callers give more room.
     #[shows(count, preput_count)]
     fn PMI_Spawn_multiple(
         call: &Call<'_>,
@@ -184,36 +191,30 @@ export!(
         preput: Array<'_, KeyVal<'_>>,
         errors: Buffer<c_int>,
     ) -> Result<()> {
-        let session = current()?;
-        let program = |index: usize| -> Result<Program> {
+        let session = session()?;
+        let mut spawn = Spawn { programs: Vec::new(), preput: preput.pairs("preput", preput_count)? };
+        for (index, command) in commands.items("commands", count)?.iter().enumerate() {
+            let mut program = Program {
+                command: command.get("a command", InvalidArg)?.to_vec(),
+                processes: processes.items("maxprocs", count)?[index].max(0) as u32,
+                ..Program::default()
+            };
+            if !argvs.is_null() {
+                program.arguments = argvs.items("argvs", count)?[index].until_null();
+            }
             let info_size =
                 if info_sizes.is_null() { 0 } else { info_sizes.items("info_sizes", count)?[index] };
-            Ok(Program {
-                command: commands.items("commands", count)?[index].get("a command", InvalidArg)?.to_vec(),
-                arguments: if argvs.is_null() {
-                    Vec::new()
-                } else {
-                    argvs.items("argvs", count)?[index].until_null()
-                },
-                processes: processes.items("maxprocs", count)?[index].max(0) as u32,
-                info: if info_size == 0 {
-                    Vec::new()
-                } else {
-                    infos.items("infos", count)?[index].pairs("an info", info_size)?
-                },
-            })
-        };
-        let programs = (0..count.max(0) as usize).map(program).collect::<Result<Vec<_>>>()?;
-        if programs.is_empty() {
-            return Err(Error::quiet(InvalidArg, "there is no program to spawn"));
+            if info_size != 0 {
+                program.info = infos.items("infos", count)?[index].pairs("an info", info_size)?;
+            }
+            spawn.programs.push(program);
         }
-        call.returns("command", &programs[0].command[..]);
-        let result = session.spawn(call, &programs, &preput.pairs("preput", preput_count)?);
+        if let Some(first) = spawn.programs.first() {
+            call.returns("command", &first.command[..]);
+        }
+        let result = session.spawn(call, &spawn);
         if let Ok(room) = errors.with_length(count, InvalidArg) {
-            room.fill(&vec![
-                result.as_ref().map_or_else(|error| error.status, |()| Status::Success) as c_int;
-                programs.len()
-            ])?;
+            room.fill(&vec![entry::status_of(&result); room.length])?;
         }
         result
     }
@@ -222,51 +223,54 @@ export!(
 /// Unlike the others, this also answers in a forked child.
 #[unsafe(no_mangle)]
 pub extern "C" fn PMI_Initialized(initialized: Out<c_int>) -> c_int {
-    super::hand_back_to_vendor!(PMI_Initialized(initialized: Out<c_int>));
-    let result = match sys::fork::is_child() {
-        true => initialized.require("initialized", InvalidArg).map(|initialized| initialized.store(0)),
-        false => crate::observe::call::run("PMI_Initialized", &[], |call| {
-            initialized.set(call, "initialized", current().is_ok())
-        }),
-    };
-    result.map_or_else(|error| error.status, |()| Status::Success) as c_int
+    hand_back_to_vendor!(PMI_Initialized(initialized: Out<c_int>));
+    if sys::fork::is_child() {
+        initialized.store(0);
+        return if initialized.is_null() { InvalidArg as c_int } else { 0 };
+    }
+    entry::run("PMI_Initialized", &[], &|call| initialized.set(call, "initialized", session().is_ok()))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn PMI_Abort(code: c_int, message: Text<'_>) -> c_int {
-    super::hand_back_to_vendor!(PMI_Abort(code: c_int, message: Text<'_>));
-    session::traced_abort("PMI_Abort", ("code", code), code, message.optional())
+    hand_back_to_vendor!(PMI_Abort(code: c_int, message: Text<'_>));
+    entry::abort("PMI_Abort", "code", code, message.optional())
+}
+
+fn name_max() -> usize {
+    match session() {
+        Ok(session) => session.name_max(),
+        Err(_) => limits::NAME_MAX,
+    }
 }
 
 pub(super) fn job_name(call: &Call<'_>, name: Buffer, length: c_int) -> Result<()> {
-    let (session, room) = (current()?, name.with_length(length, InvalidArg)?);
+    let session = session()?;
+    let room = name.with_length(length, InvalidArg)?;
     room.set(call, "kvsname", session.kvsname(room.length))
 }
 
 #[inline]
-fn in_space(
-    call: &Call<'_>,
-    kvsname: Text<'_>,
-    action: impl FnOnce(&Session, &Space) -> Result<()>,
-) -> Result<()> {
-    let session = current()?;
-    action(&session, &session.space(call, kvsname.get("kvsname", InvalidKvs)?)?)
+fn space(session: &Session, call: &Call<'_>, kvsname: Text<'_>) -> Result<Space> {
+    session.space(call, kvsname.get("kvsname", InvalidKvs)?)
 }
 
 fn iterate(
     call: &Call<'_>,
     kvsname: Text<'_>,
     restart: bool,
-    key: (Buffer, c_int),
-    value: (Buffer, c_int),
+    key: Buffer,
+    key_length: c_int,
+    value: Buffer,
+    value_length: c_int,
 ) -> Result<()> {
-    in_space(call, kvsname, |session, space| {
-        let (key_room, value_room) =
-            (key.0.with_length(key.1, InvalidKey)?, value.0.with_length(value.1, InvalidVal)?);
-        session.iterate(call, space, restart, |key, value| {
-            value_room.check(value.len() + 1)?;
-            key_room.set(call, "key", key)?;
-            value_room.set(call, "value", value)
-        })
+    let session = session()?;
+    let space = space(&session, call, kvsname)?;
+    let key_room = key.with_length(key_length, InvalidKey)?;
+    let value_room = value.with_length(value_length, InvalidVal)?;
+    session.iterate(call, &space, restart, |key, value| {
+        value_room.check(value.len() + 1)?;
+        key_room.set(call, "key", key)?;
+        value_room.set(call, "value", value)
     })
 }

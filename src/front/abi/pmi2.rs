@@ -1,14 +1,16 @@
 //! PMI-2, as `include/pmi2.h` declares it.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 
-use super::args::{Buffer, Ignored, Out, Text};
-use super::{export, pmi1};
+use super::args::{Buffer, Ignored, Out, Room, Text};
+use super::entry::{self, export, hand_back_to_vendor, process, session};
+use super::pmi1;
 use crate::model::error::Status::{InvalidArg, InvalidKey, InvalidVal};
 use crate::model::error::{Error, Result};
 use crate::model::text::{number, quoted};
 use crate::observe::call::Call;
-use crate::session::{self, Space, current};
+use crate::session::Space;
 
 export!(
     fn PMI2_Init(
@@ -18,23 +20,16 @@ export!(
         rank: Out<c_int>,
         appnum: Out<c_int>,
     ) -> Result<()> {
-        let job = &session::init(call)?.job;
-        let results = [
-            ("spawned", spawned, job.spawned.into()),
-            ("size", size, job.size as c_int),
-            ("rank", rank, job.rank as c_int),
-            ("appnum", appnum, job.appnum),
-        ];
-        // Flux's library takes NULL for any of them.
-        for (name, place, value) in results {
-            place.store(value);
-            call.returns(name, value);
-        }
-        Ok(())
+        process().init(call)?;
+        let job = &session()?.job;
+        spawned.set_if_wanted(call, "spawned", job.spawned)?;
+        size.set_if_wanted(call, "size", job.size)?;
+        rank.set_if_wanted(call, "rank", job.rank)?;
+        appnum.set_if_wanted(call, "appnum", job.appnum)
     }
 
     fn PMI2_Finalize(call: &Call<'_>) -> Result<()> {
-        session::finalize(call)
+        process().finalize(call)
     }
 
     /// Every call is thread-safe anyway.
@@ -49,21 +44,24 @@ export!(
     }
 
     fn PMI2_Job_GetRank(call: &Call<'_>, rank: Out<c_int>) -> Result<()> {
-        rank.set(call, "rank", current()?.job.rank)
+        let (own_rank, _) = process().rank_and_size()?;
+        rank.set(call, "rank", own_rank)
     }
 
-    /// The ranks on this node, as Slurm's and PMIx's headers document it.
+    /// The job's size. Slurm's header says the node's, but its code and its callers, such as LCI, mean this.
     fn PMI2_Info_GetSize(call: &Call<'_>, size: Out<c_int>) -> Result<()> {
-        size.set(call, "size", current()?.neighbours(call)?.len())
+        let (_, job_size) = process().rank_and_size()?;
+        size.set(call, "size", job_size)
     }
 
+    /// Slurm's library takes NULL for the empty value.
     #[shows(key, value)]
     fn PMI2_KVS_Put(_: &Call<'_>, key: Text<'_>, value: Text<'_>) -> Result<()> {
-        current()?.put(&Space::JOB, key.get("key", InvalidKey)?, value.get("value", InvalidVal)?)
+        session()?.put(&Space::Job, key.get("key", InvalidKey)?, value.optional().unwrap_or_default())
     }
 
     fn PMI2_KVS_Fence(call: &Call<'_>) -> Result<()> {
-        current()?.barrier(call)
+        session()?.barrier(call)
     }
 
     #[shows(job, source, key, length)]
@@ -76,20 +74,27 @@ export!(
         length: c_int,
         found_length: Out<c_int>,
     ) -> Result<()> {
-        let session = current()?;
-        let space = job
-            .optional()
-            .filter(|job| !job.is_empty())
-            .map_or(Ok(Space::JOB), |job| session.space(call, job))?;
+        let session = session()?;
+        let space = session.space(call, job.optional().unwrap_or_default())?;
         // MPICH passes no buffer when it wants no value.
         let room =
-            (length != 0 || !value.is_null()).then(|| value.with_length(length, InvalidVal)).transpose()?;
-        let (key, found_length) = (key.get("key", InvalidKey)?, found_length.require("vallen", InvalidArg)?);
-        session.get(call, &space, key, source.try_into().ok(), |found| {
-            let fits = room.map_or(0, |room| found.len().min(room.length - 1));
-            room.map_or(Ok(()), |room| room.set(call, "value", &found[..fits]))?;
-            found_length.set(call, "length", found.len() as i64 * if fits < found.len() { -1 } else { 1 })
-        })
+            if value.is_null() && length == 0 { None } else { Some(value.with_length(length, InvalidVal)?) };
+        let found = session.get(call, &space, key.get("key", InvalidKey)?, source.try_into().ok())?;
+        let mut written = 0;
+        if let Some(room) = room {
+            // Only the negated length can tell the caller that the value is cut.
+            if found_length.is_null() {
+                room.check(found.len() + 1)?;
+            }
+            written = found.len().min(room.length - 1);
+            room.set(call, "value", &found[..written])?;
+        }
+        let full_length = found.len() as i64;
+        found_length.set_if_wanted(
+            call,
+            "length",
+            if written < found.len() { -full_length } else { full_length },
+        )
     }
 
     #[shows(value, length)]
@@ -102,19 +107,19 @@ export!(
         right: Buffer,
         length: c_int,
     ) -> Result<()> {
-        let session = current()?;
-        let (left, right) = (left.with_length(length, InvalidArg)?, right.with_length(length, InvalidArg)?);
-        let (rank, size) = (rank.require("rank", InvalidArg)?, size.require("ranks", InvalidArg)?);
-        let [before, after] = session.ring(call, value.get("value", InvalidVal)?)?;
+        let session = session()?;
+        let left = left.with_length(length, InvalidArg)?;
+        let right = right.with_length(length, InvalidArg)?;
+        let (before, after) = session.ring(call, value.get("value", InvalidVal)?)?;
         left.set(call, "left", &before)?;
         right.set(call, "right", &after)?;
-        rank.set(call, "rank", session.job.rank)?;
-        size.set(call, "size", session.job.size)
+        rank.set_if_wanted(call, "rank", session.job.rank)?;
+        size.set_if_wanted(call, "size", session.job.size)
     }
 
     #[shows(name, value)]
     fn PMI2_Info_PutNodeAttr(call: &Call<'_>, name: Text<'_>, value: Text<'_>) -> Result<()> {
-        current()?.put_node_attribute(call, name.get("name", InvalidKey)?, value.get("value", InvalidVal)?)
+        session()?.put_node_attribute(call, name.get("name", InvalidKey)?, value.get("value", InvalidVal)?)
     }
 
     #[shows(name, length, wait)]
@@ -126,14 +131,11 @@ export!(
         found: Out<c_int>,
         wait: c_int,
     ) -> Result<()> {
-        let (session, room) = (current()?, value.with_length(length, InvalidVal)?);
-        attribute(
-            call,
-            name,
-            found,
-            |name| session.node_attribute(call, name, wait != 0),
-            |text| room.set(call, "value", text),
-        )
+        let session = session()?;
+        let room = value.with_length(length, InvalidVal)?;
+        found.store(0);
+        let attribute = session.node_attribute(call, name.get("name", InvalidKey)?, wait != 0)?;
+        deliver_text(call, attribute, room, found)
     }
 
     #[shows(name, length)]
@@ -144,14 +146,11 @@ export!(
         length: c_int,
         found: Out<c_int>,
     ) -> Result<()> {
-        let (session, room) = (current()?, value.with_length(length, InvalidVal)?);
-        attribute(
-            call,
-            name,
-            found,
-            |name| session.job_attribute(call, name),
-            |text| room.set(call, "value", text),
-        )
+        let session = session()?;
+        let room = value.with_length(length, InvalidVal)?;
+        found.store(0);
+        let attribute = session.job_attribute(call, name.get("name", InvalidKey)?)?;
+        deliver_text(call, attribute, room, found)
     }
 
     #[shows(name, length)]
@@ -163,14 +162,11 @@ export!(
         count: Out<c_int>,
         found: Out<c_int>,
     ) -> Result<()> {
-        let session = current()?;
-        attribute(
-            call,
-            name,
-            found,
-            |name| session.node_attribute(call, name, false),
-            integers(call, array, length, count)?,
-        )
+        let session = session()?;
+        let room = array.with_length(length, InvalidVal)?;
+        found.store(0);
+        let attribute = session.node_attribute(call, name.get("name", InvalidKey)?, false)?;
+        deliver_integers(call, attribute, room, count, found)
     }
 
     #[shows(name, length)]
@@ -182,14 +178,11 @@ export!(
         count: Out<c_int>,
         found: Out<c_int>,
     ) -> Result<()> {
-        let session = current()?;
-        attribute(
-            call,
-            name,
-            found,
-            |name| session.job_attribute(call, name),
-            integers(call, array, length, count)?,
-        )
+        let session = session()?;
+        let room = array.with_length(length, InvalidVal)?;
+        found.store(0);
+        let attribute = session.job_attribute(call, name.get("name", InvalidKey)?)?;
+        deliver_integers(call, attribute, room, count, found)
     }
 
     #[shows(service, port)]
@@ -199,7 +192,7 @@ export!(
         info: Ignored,
         port: Text<'_>,
     ) -> Result<()> {
-        current()?.publish(call, service.get("service", InvalidArg)?, port.get("port", InvalidArg)?)
+        session()?.publish(call, service.get("service", InvalidArg)?, port.get("port", InvalidArg)?)
     }
 
     #[shows(service, length)]
@@ -210,13 +203,14 @@ export!(
         port: Buffer,
         length: c_int,
     ) -> Result<()> {
-        let (session, room) = (current()?, port.with_length(length, InvalidArg)?);
+        let session = session()?;
+        let room = port.with_length(length, InvalidArg)?;
         room.set(call, "port", &session.lookup(call, service.get("service", InvalidArg)?)?)
     }
 
     #[shows(service)]
     fn PMI2_Nameserv_unpublish(call: &Call<'_>, service: Text<'_>, info: Ignored) -> Result<()> {
-        current()?.unpublish(call, service.get("service", InvalidArg)?)
+        session()?.unpublish(call, service.get("service", InvalidArg)?)
     }
 
     #[shows(count, preput_count)]
@@ -235,7 +229,7 @@ export!(
         job_length: c_int,
         errors: Ignored,
     ) -> Result<()> {
-        drop(current()?);
+        let _session = session()?;
         Err(Error::unsupported(
             "PMI2_Job_Spawn",
             "its info arguments have two layouts that cannot be told apart. Use PMI_Spawn_multiple",
@@ -256,56 +250,63 @@ export!(
 /// Returns a truth value, not a status.
 #[unsafe(no_mangle)]
 pub extern "C" fn PMI2_Initialized() -> c_int {
-    super::hand_back_to_vendor!(PMI2_Initialized());
-    let answer = crate::observe::call::run("PMI2_Initialized", &[], |call| {
-        let initialized = c_int::from(current().is_ok());
-        call.returns("initialized", initialized);
-        Ok(initialized)
+    hand_back_to_vendor!(PMI2_Initialized());
+    let initialized = Cell::new(0);
+    entry::run("PMI2_Initialized", &[], &|call| {
+        initialized.set(c_int::from(session().is_ok()));
+        call.returns("initialized", initialized.get());
+        Ok(())
     });
-    answer.unwrap_or(0)
+    initialized.get()
 }
 
-/// `whole_job` is a flag, not an exit code. No launcher can end one rank and keep the rest.
+/// The standard has a flag for the whole job here. Slurm's library exits with it, so callers such as Sandia
+/// OpenSHMEM pass their exit status. No launcher can end one rank and keep the rest.
 #[unsafe(no_mangle)]
-pub extern "C" fn PMI2_Abort(whole_job: c_int, message: Text<'_>) -> c_int {
-    super::hand_back_to_vendor!(PMI2_Abort(whole_job: c_int, message: Text<'_>));
-    session::traced_abort("PMI2_Abort", ("whole_job", whole_job), 1, message.optional())
+pub extern "C" fn PMI2_Abort(code: c_int, message: Text<'_>) -> c_int {
+    hand_back_to_vendor!(PMI2_Abort(code: c_int, message: Text<'_>));
+    entry::abort("PMI2_Abort", "whole_job", code, message.optional())
 }
 
 fn cannot_connect() -> Result<()> {
-    drop(current()?);
+    let _session = session()?;
     Err(Error::unsupported("connecting jobs", "a job reads only its own keys"))
 }
 
-fn attribute(
-    call: &Call<'_>,
-    name: Text<'_>,
-    found: Out<c_int>,
-    find: impl FnOnce(&[u8]) -> Result<Option<Vec<u8>>>,
-    deliver: impl FnOnce(&[u8]) -> Result<()>,
-) -> Result<()> {
-    let (name, found) = (name.get("name", InvalidKey)?, found.require("found", InvalidArg)?);
-    found.store(0);
-    let value = find(name)?;
-    value.as_deref().map(deliver).transpose()?;
-    found.set(call, "found", value.is_some())
+/// Without `found`, only the status can say so, as in Flux's library.
+fn deliver_absence(call: &Call<'_>, found: Out<c_int>) -> Result<()> {
+    if found.is_null() {
+        return Err(Error::quiet(InvalidKey, "there is no such attribute"));
+    }
+    found.set(call, "found", 0)
 }
 
-/// Delivers an attribute that is a list of integers with commas between.
-fn integers<'a>(
-    call: &'a Call<'_>,
-    array: Buffer<c_int>,
-    length: c_int,
+fn deliver_text(call: &Call<'_>, attribute: Option<Vec<u8>>, room: Room, found: Out<c_int>) -> Result<()> {
+    let Some(text) = attribute else { return deliver_absence(call, found) };
+    room.set(call, "value", &text)?;
+    found.set_if_wanted(call, "found", 1)
+}
+
+/// For an attribute that is a list of integers with commas between.
+fn deliver_integers(
+    call: &Call<'_>,
+    attribute: Option<Vec<u8>>,
+    room: Room<c_int>,
     count: Out<c_int>,
-) -> Result<impl FnOnce(&[u8]) -> Result<()> + 'a> {
-    let (room, count) = (array.with_length(length, InvalidVal)?, count.require("outlen", InvalidArg)?);
+    found: Out<c_int>,
+) -> Result<()> {
     count.store(0);
-    Ok(move |text: &[u8]| {
-        let integers: Option<Vec<c_int>> =
-            text.split(|&byte| byte == b',').filter(|_| !text.is_empty()).map(number).collect();
-        let integers = integers
-            .ok_or_else(|| Error::quiet(InvalidVal, format!("{} is not a list of integers", quoted(text))))?;
-        room.fill(&integers)?;
-        count.set(call, "count", integers.len())
-    })
+    let Some(text) = attribute else { return deliver_absence(call, found) };
+    let mut integers: Vec<c_int> = Vec::new();
+    if !text.is_empty() {
+        for word in text.split(|&byte| byte == b',') {
+            let Some(integer) = number(word) else {
+                return Err(Error::quiet(InvalidVal, format!("{} is not a list of integers", quoted(&text))));
+            };
+            integers.push(integer);
+        }
+    }
+    room.fill(&integers)?;
+    count.set_if_wanted(call, "count", integers.len())?;
+    found.set_if_wanted(call, "found", 1)
 }

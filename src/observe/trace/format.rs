@@ -1,10 +1,8 @@
 //! How traced values look, as text and as JSON.
 
 use std::fmt::{self, Write};
-use std::time::SystemTime;
 
 use crate::model::text;
-use crate::observe::identity;
 
 pub const FORMAT_NAME: &str = "pmishim-trace";
 /// Rises only when a reader of the previous version would misread a file. New fields do not raise it.
@@ -45,7 +43,10 @@ impl<'a> From<&'a str> for Value<'a> {
 
 impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
     fn from(value: Option<T>) -> Self {
-        value.map_or(Self::Null, Into::into)
+        match value {
+            Some(value) => value.into(),
+            None => Self::Null,
+        }
     }
 }
 
@@ -60,7 +61,11 @@ impl fmt::Display for Value<'_> {
 }
 
 pub fn text_arguments(args: &[Arg<'_>]) -> String {
-    args.iter().map(|(_, value)| value.to_string()).collect::<Vec<_>>().join(", ")
+    let mut texts = Vec::new();
+    for (_, value) in args {
+        texts.push(value.to_string());
+    }
+    texts.join(", ")
 }
 
 /// The members of a JSON object, in the order in which they were added.
@@ -68,44 +73,37 @@ pub fn text_arguments(args: &[Arg<'_>]) -> String {
 pub struct Json(String);
 
 impl Json {
-    /// The fields that every record begins with.
-    pub fn event(event: &str) -> Self {
-        let (rank, size) = identity::rank_and_size();
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        (Self::default().field("event", event))
-            .field("time_us", Value::Int(now.as_micros() as i64))
-            .field("rank", rank)
-            .field("size", size)
-            .field("host", identity::host())
-    }
-
-    pub fn field<'a>(self, name: &str, value: impl Into<Value<'a>>) -> Self {
+    pub fn add<'a>(&mut self, name: &str, value: impl Into<Value<'a>>) {
         let json = match value.into() {
             Value::Null => "null".to_owned(),
             Value::Int(number) => number.to_string(),
-            Value::Text(bytes) => match std::str::from_utf8(bytes) {
-                Ok(text) => serde_json::to_string(text).unwrap_or_default(),
-                // A JSON string cannot hold bytes that are not UTF-8.
-                Err(_) => format!(
-                    r#"{{"hex":"{}"}}"#,
-                    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>()
-                ),
-            },
+            Value::Text(bytes) => json_text(bytes),
         };
-        self.member(name, &json)
+        self.add_member(name, &json);
     }
 
-    pub fn object(self, name: &str, object: &Self) -> Self {
-        self.member(name, &format!("{{{}}}", object.0))
+    pub fn add_object(&mut self, name: &str, object: &Self) {
+        self.add_member(name, &format!("{{{}}}", object.0));
     }
 
-    fn member(mut self, name: &str, json: &str) -> Self {
+    fn add_member(&mut self, name: &str, json: &str) {
         let comma = if self.0.is_empty() { "" } else { "," };
         _ = write!(self.0, "{comma}\"{name}\":{json}");
-        self
     }
 
-    pub fn into_line(self) -> String {
+    pub fn line(&self) -> String {
         format!("{{{}}}\n", self.0)
     }
+}
+
+/// A JSON string cannot hold bytes that are not UTF-8, so those become an object.
+fn json_text(bytes: &[u8]) -> String {
+    if let Ok(text) = std::str::from_utf8(bytes) {
+        return serde_json::to_string(text).unwrap_or_default();
+    }
+    let mut hex = String::new();
+    for byte in bytes {
+        _ = write!(hex, "{byte:02x}");
+    }
+    format!(r#"{{"hex":"{hex}"}}"#)
 }

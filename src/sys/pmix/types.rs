@@ -97,30 +97,36 @@ pub enum Datum {
 }
 
 impl Value {
-    fn new(kind: u16, fill: impl FnOnce(&mut Data)) -> Self {
-        let mut data = Data { words: [0; 3] };
-        fill(&mut data);
-        Self { kind, data }
+    fn zeroed(kind: u16) -> Self {
+        Self { kind, data: Data { words: [0; 3] } }
     }
 
     pub fn nothing() -> Self {
-        Self::new(0, |_| {})
+        Self::zeroed(0)
     }
 
     pub fn yes() -> Self {
-        Self::new(BOOL, |data| data.flag = 1)
+        let mut value = Self::zeroed(BOOL);
+        value.data.flag = 1;
+        value
     }
 
     pub fn int(number: i32) -> Self {
-        Self::new(INT, |data| data.int32 = number)
+        let mut value = Self::zeroed(INT);
+        value.data.int32 = number;
+        value
     }
 
     pub fn string(string: *const c_char) -> Self {
-        Self::new(STRING, |data| data.string = string)
+        let mut value = Self::zeroed(STRING);
+        value.data.string = string;
+        value
     }
 
     pub fn object(bytes: &[u8]) -> Self {
-        Self::new(BYTE_OBJECT, |data| data.object = ByteObject { bytes: bytes.as_ptr(), size: bytes.len() })
+        let mut value = Self::zeroed(BYTE_OBJECT);
+        value.data.object = ByteObject { bytes: bytes.as_ptr(), size: bytes.len() };
+        value
     }
 
     /// Copies the payload out and frees it, as the macros of old versions do. Launchers differ in the
@@ -132,23 +138,25 @@ impl Value {
     pub unsafe fn take(value: *const Self) -> Datum {
         // SAFETY: the type tag says which member is set, and payloads come from malloc.
         unsafe {
-            let (payload, datum) = match (*value).kind {
-                BOOL | INT8 | UINT8 => return Datum::Number((*value).data.flag.into()),
-                INT16 | UINT16 => return Datum::Number((*value).data.uint16.into()),
-                INT | INT32 | UINT | UINT32 | PROC_RANK => return Datum::Number((*value).data.int32.into()),
-                SIZE | INT64 | UINT64 => return Datum::Number((*value).data.int64),
-                STRING | BYTE_OBJECT if (*value).data.string.is_null() => return Datum::Bytes(Vec::new()),
+            match (*value).kind {
+                BOOL | INT8 | UINT8 => Datum::Number((*value).data.flag.into()),
+                INT16 | UINT16 => Datum::Number((*value).data.uint16.into()),
+                INT | INT32 | UINT | UINT32 | PROC_RANK => Datum::Number((*value).data.int32.into()),
+                SIZE | INT64 | UINT64 => Datum::Number((*value).data.int64),
+                STRING | BYTE_OBJECT if (*value).data.string.is_null() => Datum::Bytes(Vec::new()),
                 STRING => {
-                    ((*value).data.string.cast(), CStr::from_ptr((*value).data.string).to_bytes().to_vec())
+                    let copy = CStr::from_ptr((*value).data.string).to_bytes().to_vec();
+                    libc::free((*value).data.string.cast_mut().cast());
+                    Datum::Bytes(copy)
                 }
                 BYTE_OBJECT => {
                     let ByteObject { bytes, size } = (*value).data.object;
-                    (bytes, std::slice::from_raw_parts(bytes, size).to_vec())
+                    let copy = std::slice::from_raw_parts(bytes, size).to_vec();
+                    libc::free(bytes.cast_mut().cast());
+                    Datum::Bytes(copy)
                 }
-                _ => return Datum::Other,
-            };
-            libc::free(payload.cast_mut().cast());
-            Datum::Bytes(datum)
+                _ => Datum::Other,
+            }
         }
     }
 }
@@ -168,7 +176,10 @@ pub fn key_field(key: &[u8]) -> [u8; 512] {
 
 /// `infos` as an array with the element size of PMIx `major`.
 pub fn info_array(infos: &[Info], major: u32) -> Vec<usize> {
-    let words = size_of::<Info>() / size_of::<usize>() - usize::from(major < 3);
+    let mut words = size_of::<Info>() / size_of::<usize>();
+    if major < 3 {
+        words -= 1;
+    }
     let mut array = vec![0usize; words * infos.len() + 1];
     for (index, info) in infos.iter().enumerate() {
         // SAFETY: the array is aligned for Info, and its spare word takes the last element's overhang.

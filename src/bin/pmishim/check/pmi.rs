@@ -1,74 +1,78 @@
 //! The calls that `check` makes into the library. They are traced and watched like a C program's.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use pmishim::model::error::Result;
+use pmishim::model::job::Job;
 use pmishim::model::layout::Layout;
-use pmishim::observe::call;
-use pmishim::session::{self, Session, Space};
+use pmishim::session::{Process, Session, Space};
 
 pub struct Pmi {
-    session: Arc<Session>,
+    process: Process,
+    job: Job,
+    backend_name: &'static str,
+    backend_library: Option<PathBuf>,
 }
 
 impl Pmi {
     pub fn init() -> Result<Self> {
-        let session = call::run("PMI_Init", &[], session::init)?;
-        Ok(Self { session })
+        let process = Process::new(Process::read_settings());
+        process.observer.call("PMI_Init", &[], |call| process.init(call))?;
+        let session = process.session()?;
+        let job = session.job.clone();
+        let backend_name = session.backend_name();
+        let backend_library = session.backend_library().map(Path::to_owned);
+        drop(session);
+        Ok(Self { process, job, backend_name, backend_library })
     }
 
     pub fn rank(&self) -> u32 {
-        self.session.job.rank
+        self.job.rank
     }
 
     pub fn size(&self) -> u32 {
-        self.session.job.size
+        self.job.size
     }
 
     /// In bytes, without the NUL.
     pub fn longest_value(&self) -> usize {
-        self.session.value_max - 1
+        self.process.observer.settings.value_max - 1
     }
 
     pub fn backend_name(&self) -> &'static str {
-        self.session.chosen.kind.name()
+        self.backend_name
     }
 
     pub fn backend_library(&self) -> Option<PathBuf> {
-        self.session.chosen.file.clone()
+        self.backend_library.clone()
     }
 
     pub fn put(&self, key: &str, value: &[u8]) -> Result<()> {
-        call::run("PMI_KVS_Put", &[("key", key.into()), ("value", value.into())], |_| {
-            self.session.put(&Space::JOB, key.as_bytes(), value)
-        })
+        let args = [("key", key.into()), ("value", value.into())];
+        self.process.call("PMI_KVS_Put", &args, |session, _| session.put(&Space::Job, key.as_bytes(), value))
     }
 
     pub fn get(&self, key: &str) -> Result<Vec<u8>> {
-        call::run("PMI_KVS_Get", &[("key", key.into())], |call| {
-            self.session.get(call, &Space::JOB, key.as_bytes(), None, |value| Ok(value.to_vec()))
+        self.process.call("PMI_KVS_Get", &[("key", key.into())], |session, call| {
+            Ok(session.get(call, &Space::Job, key.as_bytes(), None)?.to_vec())
         })
     }
 
     pub fn barrier(&self) -> Result<()> {
-        call::run("PMI_Barrier", &[], |call| self.session.barrier(call))
+        self.process.call("PMI_Barrier", &[], Session::barrier)
     }
 
-    /// Where the launcher says that the ranks are.
+    /// Where the launcher says that the ranks are, also if that is too long for a value.
     pub fn layout(&self) -> Option<Layout> {
-        match self.get("PMI_process_mapping") {
-            Ok(mapping) => Layout::parse(&mapping, self.size()),
-            // A mapping that is longer than a value may be is absent, but the back end still has it.
-            Err(_) => self.session.chosen.backend.layout().ok()?,
-        }
+        let args = [("key", "PMI_process_mapping".into())];
+        self.process.call("PMI_KVS_Get", &args, |session, call| Ok(session.layout(call)?.cloned())).ok()?
     }
 
     pub fn finalize(&self) -> Result<()> {
-        call::run("PMI_Finalize", &[], session::finalize)
+        self.process.observer.call("PMI_Finalize", &[], |call| self.process.finalize(call))
     }
 
     pub fn abort(&self, message: &str) -> ! {
-        session::abort(1, message.as_bytes())
+        self.process.abort(1, message.as_bytes())
     }
 }

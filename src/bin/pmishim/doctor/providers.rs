@@ -3,18 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use pmishim::backend::cray::checks;
+pub use pmishim::backend::provider::Evidence;
 use pmishim::backend::search;
 pub use pmishim::backend::search::Candidate;
-use pmishim::backend::select;
-pub use pmishim::backend::select::Evidence;
-use pmishim::observe::identity;
-use pmishim::settings::{self, BackendKind, launcher};
+use pmishim::backend::{select, table};
+use pmishim::session::Process;
+use pmishim::settings::{Settings, launcher};
 use serde::{Deserialize, Serialize};
 
 use super::apinfo::{self, Apinfo};
 
 /// The library as `PMI_Init` would find it in this environment.
-pub struct Providers;
+pub struct Providers {
+    settings: Settings,
+}
 
 /// What a back end's provider says, with no library loaded.
 pub struct Offer {
@@ -36,11 +38,11 @@ pub struct Loaded {
 
 impl Providers {
     pub fn new() -> Self {
-        Self
+        Self { settings: Process::read_settings() }
     }
 
     pub fn host(&self) -> String {
-        identity::host().to_owned()
+        pmishim::sys::process::hostname()
     }
 
     pub fn variable(&self, name: &str) -> Option<String> {
@@ -48,25 +50,25 @@ impl Providers {
     }
 
     pub fn setting_problems(&self) -> Vec<String> {
-        settings::get().problems.clone()
+        self.settings.problems.clone()
     }
 
     /// The back ends, in the order in which `PMI_Init` tries them.
     pub fn offers(&self) -> Vec<Offer> {
         let mut offers = Vec::new();
-        for &kind in &settings::get().backends {
-            let provider = select::provider(kind);
+        for &name in &self.settings.backends {
+            let Some(provider) = table::provider(name) else { continue };
             let mut candidates = Vec::new();
             if let Some(search) = provider.search() {
-                candidates.extend(search.candidates(kind));
+                candidates.extend(search.candidates(&self.settings, name));
             }
             offers.push(Offer {
-                name: kind.name(),
-                evidence: provider.evidence(),
+                name,
+                evidence: provider.evidence(&self.settings),
                 needs_library: provider.search().is_some(),
                 candidates,
-                how_to_choose: select::how_to_choose(kind),
-                workarounds: provider.workarounds().iter().map(ToString::to_string).collect(),
+                how_to_choose: select::how_to_choose(name),
+                workarounds: provider.workarounds(&self.settings).iter().map(ToString::to_string).collect(),
             });
         }
         offers
@@ -74,11 +76,10 @@ impl Providers {
 
     /// Loads a library into this process, which it may crash or hang.
     pub fn load(&self, backend: &str, path: &Path) -> Result<Loaded, String> {
-        let Some(kind) = BackendKind::named(backend) else {
+        let Some(provider) = table::provider(backend) else {
             return Err("there is no such back end".to_owned());
         };
-        let candidate = Candidate { path: path.to_owned(), origin: String::new() };
-        let opened = select::provider(kind).open(&candidate)?;
+        let opened = provider.open(&self.settings, path)?;
         let loaded = Loaded { file: opened.file.clone(), version: opened.version.clone() };
         // Unloading it would run its destructors.
         std::mem::forget(opened);
@@ -105,7 +106,7 @@ impl Providers {
 
 /// The folders that a variable such as `PATH` lists.
 pub fn folders_in(variable: &str) -> Vec<PathBuf> {
-    search::folders_in(variable)
+    launcher::folders_in(variable)
 }
 
 pub fn system_library_folders() -> Vec<PathBuf> {

@@ -1,31 +1,22 @@
 //! `pmishim run`.
 
+mod ending;
+mod environment;
+
 use std::ffi::OsString;
-use std::io::{self, BufReader};
-use std::net::Shutdown;
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitCode, ExitStatus};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::io;
+use std::process::Command;
+use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
-use parking_lot::Mutex;
-use pmishim::backend::Program;
-use pmishim::front::wire1::{self as serve, Stage};
-use pmishim::model::text;
-use pmishim::observe::call;
-use pmishim::observe::identity;
-use pmishim::observe::trace;
-use pmishim::session::{self, Session};
-use pmishim::settings as config;
-use pmishim::settings::launcher;
+use pmishim::front::{self, Front, OWN_FAILURE, Service, Stage};
+use pmishim::model::text::quoted;
+use pmishim::session::Process;
+use pmishim::settings::{TraceStyle, launcher};
 use pmishim::sys;
-use pmishim::sys::socket::{self, Socket};
+use pmishim::sys::child::Child;
+use pmishim::sys::startup::Inherited;
 
-use crate::embedded;
-use crate::env;
+use self::ending::{CANNOT_EXECUTE, NOT_FOUND};
 
 /// Run a program under any launcher, by serving it the PMI-1 wire protocol
 ///
@@ -37,8 +28,8 @@ Examples:
   mpirun -n 4 pmishim run -- ./mpich-app
   srun --mpi=pmix -N 8 pmishim run --trace -- flux start
 
-The exit status is the program's; 125 if the job could not be joined; 126 or 127 if the program could not
-be started.")]
+The exit status is the program's; 125 if this command itself fails, as when the job cannot be joined;
+126 or 127 if the program cannot be run.")]
 pub struct Options {
     /// Show each PMI call on stderr, as PMISHIM_TRACE=1 does
     #[arg(long)]
@@ -49,153 +40,108 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-const CANNOT_JOIN: u8 = 125;
-const CANNOT_EXECUTE: i32 = 126;
-const NOT_FOUND: i32 = 127;
-
-pub fn run(options: Options) -> Result<ExitCode> {
-    if options.trace
-        && !launcher::variable("PMISHIM_TRACE").is_some_and(|style| style.trim().eq_ignore_ascii_case("json"))
-    {
-        sys::environment::set("PMISHIM_TRACE".as_ref(), Some("1".as_ref()));
+/// Returns the exit status.
+pub fn run(options: &Options, inherited: &Inherited) -> i32 {
+    sys::process::use_one_malloc_arena();
+    let mut settings = Process::read_settings();
+    if options.trace && settings.trace.is_none() {
+        settings.trace = Some(TraceStyle::Text);
     }
-    let init = || _ = call::run("PMI_Init", &[], session::init);
-    if launcher::variable("ALPS_APP_PE").is_some() {
+    let process = Arc::new(Process::new(settings));
+    exit_on_panic();
+    let Some(size) = join(&process) else { return OWN_FAILURE };
+
+    let service = Service { process: process.clone(), spawn_prefix: spawn_prefix() };
+    let mut fronts = match front::table::start_all(&service) {
+        Ok(fronts) => fronts,
+        Err(error) => fail(&process, OWN_FAILURE, &with_limits(&error.message)),
+    };
+    let child = start_program(&process, &options.command, &mut fronts, inherited);
+    let status = match child.wait() {
+        Ok(status) => status,
+        Err(error) => fail(&process, OWN_FAILURE, &format!("cannot wait for the program: {error}")),
+    };
+    let mut stage = Stage::Silent;
+    for front in &mut fronts {
+        stage = stage.max(front.finish());
+    }
+    ending::conclude(&process, size, stage, status)
+}
+
+/// A server thread that died alone would leave the program waiting for its reply.
+fn exit_on_panic() {
+    let print_message = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print_message(panic);
+        sys::process::exit_now(OWN_FAILURE);
+    }));
+}
+
+/// Returns the job's size, or `None` after it has said why the job cannot be joined.
+fn join(process: &Arc<Process>) -> Option<u32> {
+    let joining = process.clone();
+    let init = move || _ = joining.observer.call("PMI_Init", &[], |call| joining.init(call));
+    if launcher::is_set("ALPS_APP_PE") {
         // Cray's library may fork the node's other ranks, which get only the calling thread.
         init();
     } else {
-        // The back end's threads inherit this one's mask, and so leave the signals to the main thread.
-        _ = sys::signals::spawn("pmishim-init", Box::new(init))?.join();
-    }
-    let Ok(session) = session::current().map(|session| session.clone()) else {
-        return Ok(CANNOT_JOIN.into());
-    };
-
-    let (ours, theirs) = UnixStream::pair()?;
-    socket::set_inheritable(theirs.as_raw_fd(), true);
-    let mut command = child_command(&options.command, &session, theirs.as_raw_fd());
-    let mut child = match sys::child::spawn(&mut command) {
-        Ok(child) => child,
-        Err(error) => {
-            let program = text::quoted(options.command[0].as_encoded_bytes());
-            identity::say(&format!("cannot run {program}: {error}"));
-            let is_absent = error.kind() == io::ErrorKind::NotFound;
-            session.end_job(if is_absent { NOT_FOUND } else { CANNOT_EXECUTE }, b"")
-        }
-    };
-    drop(theirs);
-
-    let stage = Arc::new(Mutex::new(Stage::Silent));
-    let (served, all_served) = mpsc::channel::<()>();
-    let mut host = Host { replies: ours.try_clone()?.into(), stage: stage.clone() };
-    let (mut requests, serving) = (BufReader::new(Socket::from(ours.try_clone()?)), session.clone());
-    let server = move || {
-        let _served = served;
-        match serve::serve(&serving, &mut requests, &mut host) {
-            Err(error)
-                if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) =>
-            {
-                session::abort(1, format!("cannot serve the program: {error}").as_bytes());
+        // The back end's threads inherit that thread's mask, and so leave the signals to this one.
+        match sys::thread::spawn("pmishim-init", init) {
+            Ok(thread) => _ = thread.join(),
+            Err(error) => {
+                process.observer.identity.say(&with_limits(&format!("cannot start a thread: {error}")))
             }
-            _ => {}
         }
-    };
-    sys::signals::spawn("pmishim-serve", Box::new(server))?;
-
-    let status = sys::child::wait(&mut child)?;
-    // Its last request may be an abort, whose code counts. The server may also be in a barrier for ever.
-    ours.shutdown(Shutdown::Read)?;
-    _ = all_served.recv_timeout(Duration::from_millis(500));
-    let stage = *stage.lock();
-    conclude(&session, stage, status)
+    }
+    Some(process.session().ok()?.job.size)
 }
 
-fn conclude(session: &Session, stage: Stage, status: ExitStatus) -> Result<ExitCode> {
-    let code = status
-        .code()
-        .or(status.signal().map(|signal| 128 + signal))
-        .ok_or_else(|| anyhow!("the program ended with {status}"))?;
-    trace::program_ended(code, stage != Stage::Silent);
-    let leaves_others_waiting = || match stage {
-        Stage::Initialized => true,
-        // The loader ends a program that it cannot start with one of these codes.
-        Stage::Silent if status.signal().is_some() || matches!(code, CANNOT_EXECUTE | NOT_FOUND) => true,
-        // Whether this is a PMI job at all shows only in what the other ranks do.
-        Stage::Silent => code != 0 && session.is_awaited(),
-        Stage::Finalized => false,
-    };
-    if session.job.size > 1 && leaves_others_waiting() {
-        session::abort(
-            code.max(1),
-            format!("the program ended ({status}) before PMI_Finalize, so other ranks could wait for ever")
-                .as_bytes(),
-        );
-    }
-    let finalized = call::run("PMI_Finalize", &[], session::finalize);
-    match status.signal() {
-        Some(signal) => sys::child::die_of(signal),
-        None if code == 0 && finalized.is_err() => Ok(ExitCode::FAILURE),
-        None => Ok((code as u8).into()),
-    }
+fn spawn_prefix() -> Vec<Vec<u8>> {
+    let ourselves = std::env::current_exe().unwrap_or_else(|_| "pmishim".into());
+    vec![ourselves.into_os_string().into_encoded_bytes(), b"run".to_vec(), b"--".to_vec()]
 }
 
-fn child_command(words: &[OsString], session: &Session, descriptor: i32) -> Command {
+fn start_program(
+    process: &Process,
+    words: &[OsString],
+    fronts: &mut [Box<dyn Front>],
+    inherited: &Inherited,
+) -> Child {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
-    for (name, _) in std::env::vars_os().filter(|(name, _)| is_hidden(&name.to_string_lossy())) {
-        command.env_remove(name);
+    environment::prepare(&mut command, &process.observer.identity);
+    for front in fronts.iter() {
+        front.configure(&mut command);
     }
-    let job = &session.job;
-    command
-        .env("PMI_FD", descriptor.to_string())
-        .env("PMI_RANK", job.rank.to_string())
-        .env("PMI_SIZE", job.size.to_string());
-    command.envs(job.spawned.then_some(("PMI_SPAWNED", "1")));
-    match embedded::unpacked() {
-        Ok(folder) => {
-            command.envs(env::settings(&folder).into_iter().map(|setting| (setting.name, setting.applied())))
-        }
-        Err(error) => {
-            identity::say(&format!("the program gets PMI_FD but no PMI library: {error}"));
-            &mut command
-        }
+    let child = match Child::spawn(&mut command, &inherited.signals) {
+        Ok(child) => child,
+        Err(error) => fail_to_start(process, &words[0], &error),
     };
-    command
+    for front in fronts {
+        front.program_started();
+    }
+    child
 }
 
-/// The outer launcher's variables, and our settings that would act a second time in the child.
-fn is_hidden(name: &str) -> bool {
-    let is_launchers = ["PMI_", "PMIX_", "PALS_", "ALPS_APP_"].iter().any(|prefix| name.starts_with(prefix));
-    let is_users = name == "PMI_DEBUG" || name.starts_with("PMIX_MCA_");
-    let is_ours = name
-        .strip_prefix(config::PREFIX)
-        .is_some_and(|setting| !matches!(setting, "STALL" | "TIMEOUT" | "VALUE_MAX" | "LOG"));
-    is_launchers && !is_users || is_ours
+fn fail_to_start(process: &Process, program: &OsString, error: &io::Error) -> ! {
+    let program = quoted(program.as_encoded_bytes());
+    match error.raw_os_error() {
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => fail(
+            process,
+            OWN_FAILURE,
+            &with_limits(&format!("cannot start a process for {program}: {error}")),
+        ),
+        Some(libc::ENOENT) => fail(process, NOT_FOUND, &format!("cannot run {program}: {error}")),
+        _ => fail(process, CANNOT_EXECUTE, &format!("cannot run {program}: {error}")),
+    }
 }
 
-struct Host {
-    replies: Socket,
-    stage: Arc<Mutex<Stage>>,
+fn with_limits(message: &str) -> String {
+    format!("{message}. Check the limits on processes, memory and files (ulimit -u, -v and -n)")
 }
 
-impl serve::Host for Host {
-    fn send(&mut self, reply: &[u8]) -> io::Result<()> {
-        self.replies.send_all(reply)
-    }
-
-    fn reached(&mut self, stage: Stage) {
-        *self.stage.lock() = stage;
-    }
-
-    fn wrap(&self, program: Program) -> Program {
-        let ourselves = std::env::current_exe()
-            .map_or_else(|_| "pmishim".into(), |path| path.into_os_string().into_encoded_bytes());
-        let arguments =
-            [b"run".to_vec(), b"--".to_vec(), program.command].into_iter().chain(program.arguments).collect();
-        Program { command: ourselves, arguments, ..program }
-    }
-
-    fn abort(&mut self, code: i32, message: &[u8]) {
-        session::traced_abort("PMI_Abort", ("code", code), code, Some(message));
-    }
+/// The other ranks would wait for this one, so the whole job ends.
+fn fail(process: &Process, code: i32, message: &str) -> ! {
+    process.observer.identity.say(message);
+    process.end_job(code, b"")
 }

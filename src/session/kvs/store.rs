@@ -20,37 +20,45 @@ pub struct Stamp {
 /// allocation: separate ones would take more memory than a typical value.
 pub struct Entry(Box<[u8]>);
 
+const STAMP_BARRIER: usize = 0;
+const STAMP_RANK: usize = 4;
+const HAS_VALUE: usize = 8;
+const KEY_LENGTH: usize = 9;
 const HEADER: usize = 11;
 
 impl Entry {
     fn new(stamp: Stamp, key: &[u8], value: Option<&[u8]>) -> Result<Self> {
+        let key_length =
+            u16::try_from(key.len()).map_err(|_| Error::failed("a key is too long to be stored"))?;
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(HEADER + key.len() + value.map_or(0, <[u8]>::len))?;
         bytes.extend(stamp.barrier.to_ne_bytes());
         bytes.extend(stamp.rank.to_ne_bytes());
         bytes.push(value.is_some().into());
-        bytes.extend((key.len() as u16).to_ne_bytes());
+        bytes.extend(key_length.to_ne_bytes());
         bytes.extend(key);
         bytes.extend(value.unwrap_or_default());
         Ok(Self(bytes.into_boxed_slice()))
     }
 
-    pub fn stamp(&self) -> Stamp {
-        let number =
-            |at: usize| u32::from_ne_bytes([self.0[at], self.0[at + 1], self.0[at + 2], self.0[at + 3]]);
-        Stamp { barrier: number(0), rank: number(4) }
+    fn number_at(&self, at: usize) -> u32 {
+        u32::from_ne_bytes([self.0[at], self.0[at + 1], self.0[at + 2], self.0[at + 3]])
     }
 
-    fn split(&self) -> (&[u8], &[u8]) {
-        self.0[HEADER..].split_at(u16::from_ne_bytes([self.0[9], self.0[10]]).into())
+    pub fn stamp(&self) -> Stamp {
+        Stamp { barrier: self.number_at(STAMP_BARRIER), rank: self.number_at(STAMP_RANK) }
+    }
+
+    fn key_end(&self) -> usize {
+        HEADER + usize::from(u16::from_ne_bytes([self.0[KEY_LENGTH], self.0[KEY_LENGTH + 1]]))
     }
 
     pub fn key(&self) -> &[u8] {
-        self.split().0
+        &self.0[HEADER..self.key_end()]
     }
 
     pub fn value(&self) -> Option<&[u8]> {
-        (self.0[8] != 0).then(|| self.split().1)
+        if self.0[HAS_VALUE] == 0 { None } else { Some(&self.0[self.key_end()..]) }
     }
 }
 
@@ -106,7 +114,10 @@ impl Store {
             return Err(Error::no_memory("the job's keys and values pass the limit of 4 GiB in one rank"));
         }
         self.entries.try_reserve(1)?;
-        self.size = size - self.entries.replace(entry).map_or(0, |old| old.0.len() as u64);
+        self.size = size;
+        if let Some(old) = self.entries.replace(entry) {
+            self.size -= old.0.len() as u64;
+        }
         Ok(())
     }
 }

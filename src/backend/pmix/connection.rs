@@ -1,0 +1,95 @@
+//! The connection to the PMIx server, through which whole objects are put, got and asked about.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{RwLock, RwLockReadGuard};
+
+use super::{objects, placement};
+use crate::model::error::{Error, Result};
+use crate::model::job::Job;
+use crate::node::Node;
+use crate::sys::pmix::{self, Datum};
+use crate::sys::queue::Queue;
+
+pub struct Connection {
+    pub pmix: pmix::Client,
+    pub job: Job,
+    pub node: Arc<Node>,
+    /// Keeps the watchdog's questions and finalize apart.
+    is_open: RwLock<bool>,
+}
+
+impl Connection {
+    pub fn new(pmix: pmix::Client, job: Job) -> Self {
+        let node = Arc::new(Node::join(&job, placement::neighbours(&pmix, job.size)));
+        Self { pmix, job, node, is_open: RwLock::new(true) }
+    }
+
+    pub fn is_one_node(&self) -> bool {
+        self.node.ranks().is_some_and(|ranks| ranks.len() == self.job.size as usize)
+    }
+
+    /// Keeps finalize out while the result is held. `None` after finalize.
+    pub fn hold_open(&self) -> Option<RwLockReadGuard<'_, bool>> {
+        let is_open = self.is_open.read_recursive();
+        if *is_open { Some(is_open) } else { None }
+    }
+
+    pub fn put(&self, key: &str, object: &[u8]) -> Result<()> {
+        objects::put(key, object, |key, part| Ok(self.pmix.put(key, part)?))
+    }
+
+    pub fn put_and_commit(&self, key: &str, object: &[u8]) -> Result<()> {
+        self.put(key, object)?;
+        Ok(self.pmix.commit()?)
+    }
+
+    /// An empty commit is the one call that fails when the server is gone, and has no other effect.
+    pub fn check_server(&self) -> Result<()> {
+        Ok(self.pmix.commit()?)
+    }
+
+    pub fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        objects::get(key, |key| self.get_part(rank, key))
+    }
+
+    fn get_part(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        match self.pmix.get(rank, key) {
+            Ok(Datum::Bytes(part)) => Ok(part),
+            Ok(_) => {
+                Err(Error::failed(format!("PMIx returned rank {rank}'s data as something other than bytes")))
+            }
+            Err(failure) => Err(Error::failed(format!(
+                "cannot read what rank {rank} put: {failure}. That rank has exited early, or does not use \
+                 this library"
+            ))),
+        }
+    }
+
+    /// The `ranks` that have committed `key`. Asking does not harm a fence that is pending.
+    pub fn probe(&self, key: &str, ranks: &[u32]) -> Vec<u32> {
+        // PMIx's own limit is not always kept, least of all by a node that is stopped.
+        const SILENCE: Duration = Duration::from_millis(1200);
+        let answers = Queue::default();
+        let Some(open) = self.hold_open() else { return Vec::new() };
+        for &rank in ranks {
+            self.pmix.probe(rank, key, 1, answers.clone());
+        }
+        drop(open);
+        let mut committed = Vec::new();
+        for _ in ranks {
+            match answers.pop_within(SILENCE) {
+                Some((rank, true)) => committed.push(rank),
+                Some((_, false)) => {}
+                None => break,
+            }
+        }
+        committed
+    }
+
+    pub fn close(&self) -> Result<()> {
+        *self.is_open.write() = false;
+        Ok(self.pmix.finalize()?)
+    }
+}

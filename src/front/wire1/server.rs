@@ -1,0 +1,105 @@
+//! Reads one client's requests, and hands each to the function that answers it. It has no socket of its own.
+
+use std::io::{self, BufRead};
+
+use super::extension;
+use super::requests::{self, Reply};
+use crate::front::{Service, Stage};
+use crate::protocol::extension::{self as extension_protocol, Fields};
+use crate::protocol::wire1::{self, Message, REQUEST_LIMIT};
+
+/// The other end, as the server sees it.
+pub trait Client {
+    fn send(&mut self, reply: &[u8]) -> io::Result<()>;
+    /// Called before the client hears of the new stage.
+    fn reached(&mut self, stage: Stage);
+}
+
+pub enum Ending {
+    HungUp,
+    Abort { code: i32, message: Vec<u8> },
+}
+
+pub struct Server<'a> {
+    service: &'a Service,
+    client: &'a mut dyn Client,
+    has_greeted: bool,
+}
+
+impl<'a> Server<'a> {
+    pub fn new(service: &'a Service, client: &'a mut dyn Client) -> Self {
+        Self { service, client, has_greeted: false }
+    }
+
+    pub fn serve(&mut self, stream: &mut impl BufRead) -> io::Result<Ending> {
+        while let Some(request) = Message::read(stream, REQUEST_LIMIT)? {
+            let process = &self.service.process;
+            let reply = match request.field("cmd") {
+                Some(b"init") => self.greet(&request),
+                Some(b"get_maxes") => requests::maxes(process),
+                Some(b"get_appnum") => requests::appnum(process),
+                Some(b"get_universe_size") => requests::universe_size(process),
+                Some(b"get_my_kvsname") => requests::kvsname(process),
+                Some(b"get_ranks2hosts") => requests::ranks_to_hosts(process),
+                Some(b"put") => requests::put(process, &request),
+                Some(b"get") => requests::get(process, &request),
+                Some(b"publish_name") => requests::publish(process, &request),
+                Some(b"unpublish_name") => requests::unpublish(process, &request),
+                Some(b"lookup_name") => requests::lookup(process, &request),
+                Some(b"barrier_in") => match requests::barrier(process, &request) {
+                    Some(reply) => reply,
+                    None => return Ok(Ending::Abort { code: 1, message: b"a barrier failed".to_vec() }),
+                },
+                Some(b"finalize") => self.finalize(),
+                Some(b"abort") => return Ok(abort(&request)),
+                Some(command) if command == extension_protocol::COMMAND.as_bytes() => {
+                    extension::answer(self.service, &request, &Fields::read(&request, stream)?)
+                }
+                None if request.field("mcmd") == Some(b"spawn") => {
+                    requests::spawn(self.service, wire1::spawn::read_request(stream)?)
+                }
+                None if request.0.trim_ascii().is_empty() => continue,
+                _ => {
+                    return Err(io::Error::other(format!(
+                        "it sent {}, which is no PMI-1 request",
+                        request.excerpt()
+                    )));
+                }
+            };
+            self.client.send(&reply)?;
+        }
+        Ok(Ending::HungUp)
+    }
+
+    fn greet(&mut self, request: &Message) -> Reply {
+        if request.field("pmi_version").unwrap_or(b"1") != b"1" {
+            log::error!(
+                "the program asks for version 2 of the wire protocol, and only version 1 is served. For MPICH \
+                 set MPIR_CVAR_PMI_VERSION=1"
+            );
+            return requests::refusal("response_to_init");
+        }
+        // A script may run several programs in turn.
+        if let (true, Ok(session)) = (self.has_greeted, self.service.process.session()) {
+            session.node.begin_next_session();
+        }
+        self.has_greeted = true;
+        self.client.reached(Stage::Initialized);
+        requests::success("response_to_init", &[("pmi_version", b"1"), ("pmi_subversion", b"1")])
+    }
+
+    /// The job is left only when the program exits, so that it may init again.
+    fn finalize(&mut self) -> Reply {
+        self.client.reached(Stage::Finalized);
+        requests::success("finalize_ack", &[])
+    }
+}
+
+/// Hydra's clients call the text `message`, and Flux's `error_msg`.
+fn abort(request: &Message) -> Ending {
+    let message = request.rest_after("message").or_else(|| request.rest_after("error_msg"));
+    Ending::Abort {
+        code: request.number("exitcode").unwrap_or(1),
+        message: message.unwrap_or_default().to_vec(),
+    }
+}

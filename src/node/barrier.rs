@@ -1,0 +1,162 @@
+//! A barrier among the ranks of one node, in shared memory, at which each can leave a small object for the
+//! node's leader.
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::model::error::{Error, Result};
+use crate::model::record;
+use crate::sys::shared_memory;
+
+/// Set in the count of arrivals once the ranks are known not to share it, as in a container for each.
+const ABANDONED: u32 = 1 << 31;
+const SLOT_WORDS: usize = 256;
+const SLOT_BYTES: usize = 4 * (SLOT_WORDS - 1);
+
+/// The length of a rank's object, and the object if it fits.
+type Slot = [AtomicU32; SLOT_WORDS];
+
+pub struct NodeBarrier {
+    /// Counts on through all barriers.
+    arrivals: &'static AtomicU32,
+    /// The last barrier whose batch the leader has sent.
+    batches_sent: &'static AtomicU32,
+    /// One for each of `ranks`.
+    slots: &'static [Slot],
+    ranks: Vec<u32>,
+    /// This rank's place in `ranks`.
+    index: usize,
+}
+
+impl NodeBarrier {
+    pub fn open(file: &File, ranks: &[u32], index: usize) -> io::Result<Self> {
+        let words = shared_memory::map(file, 2 + ranks.len() * SLOT_WORDS)?;
+        let (slots, _) = words[2..].as_chunks();
+        Ok(Self { arrivals: &words[0], batches_sent: &words[1], slots, ranks: ranks.to_vec(), index })
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.arrivals.load(Ordering::SeqCst) < ABANDONED
+    }
+
+    pub fn ranks(&self) -> &[u32] {
+        &self.ranks
+    }
+
+    pub fn leader(&self) -> u32 {
+        self.ranks[0]
+    }
+
+    /// Leaves `object` for the leader's batch, and says whether it fitted. Arriving publishes it.
+    pub fn fill_slot(&self, object: &[u8]) -> bool {
+        let [length, words @ ..] = &self.slots[self.index];
+        length.store(object.len() as u32, Ordering::Relaxed);
+        if object.len() > SLOT_BYTES {
+            return false;
+        }
+        for (word, chunk) in words.iter().zip(object.chunks(4)) {
+            let mut bytes = [0; 4];
+            bytes[..chunk.len()].copy_from_slice(chunk);
+            word.store(u32::from_ne_bytes(bytes), Ordering::Relaxed);
+        }
+        true
+    }
+
+    /// Counts this rank in at barrier `number`. Returns whether it is the very first to arrive at any.
+    pub fn arrive(&self, number: u32) -> Result<bool> {
+        let all = self.arrivals_after(number);
+        if all >= ABANDONED {
+            return Err(Error::failed("this node's ranks pass the limit of 2^31 barrier calls"));
+        }
+        let arrived = self.arrivals.fetch_add(1, Ordering::SeqCst) + 1;
+        if arrived == all {
+            shared_memory::wake_all(self.arrivals);
+        }
+        Ok(arrived == 1)
+    }
+
+    /// Whether every rank has reached barrier `number`, or the barrier is abandoned, within `limit`.
+    pub fn wait_for_all(&self, number: u32, limit: Duration) -> bool {
+        wait_until(self.arrivals, self.arrivals_after(number), limit)
+    }
+
+    /// Releases all who wait here, now and later.
+    pub fn abandon(&self) {
+        self.arrivals.fetch_or(ABANDONED, Ordering::SeqCst);
+        shared_memory::wake_all(self.arrivals);
+    }
+
+    /// A record for each rank that left an object: its rank, and the object unless that was too large.
+    /// Whole once all have arrived, and until one of them begins the next barrier.
+    pub fn batch(&self) -> Result<Vec<u8>> {
+        let mut batch = Vec::new();
+        for (rank, [length, words @ ..]) in self.ranks.iter().zip(self.slots) {
+            let length = length.load(Ordering::Relaxed) as usize;
+            if length == 0 {
+                continue;
+            }
+            let mut object = Vec::new();
+            if length <= SLOT_BYTES {
+                for word in &words[..length.div_ceil(4)] {
+                    object.extend(word.load(Ordering::Relaxed).to_ne_bytes());
+                }
+                object.truncate(length);
+            }
+            record::append(&mut batch, &rank.to_le_bytes(), &object)?;
+        }
+        Ok(batch)
+    }
+
+    pub fn announce_batch_sent(&self, number: u32) {
+        self.batches_sent.store(number, Ordering::SeqCst);
+        shared_memory::wake_all(self.batches_sent);
+    }
+
+    /// Whether the leader has sent the batch of barrier `number` within `limit`.
+    pub fn wait_for_batch_sent(&self, number: u32, limit: Duration) -> bool {
+        wait_until(self.batches_sent, number, limit)
+    }
+
+    fn arrivals_after(&self, number: u32) -> u32 {
+        number.saturating_mul(self.ranks.len() as u32)
+    }
+}
+
+fn wait_until(count: &AtomicU32, goal: u32, limit: Duration) -> bool {
+    let start = Instant::now();
+    loop {
+        let seen = count.load(Ordering::SeqCst);
+        if seen >= goal {
+            return true;
+        }
+        let Some(time_left) = limit.checked_sub(start.elapsed()) else { return false };
+        shared_memory::sleep(count, seen, time_left);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_batch_holds_objects_that_fit_and_names_those_that_do_not() {
+        let file = tempfile::tempfile().unwrap();
+        let barriers = [0, 1, 2, 3].map(|index| NodeBarrier::open(&file, &[2, 3, 5, 7], index).unwrap());
+        let objects: [&[u8]; 4] = [b"", b"odd", &[7; SLOT_BYTES], &[7; SLOT_BYTES + 1]];
+        let mut fitted = Vec::new();
+        for (barrier, object) in barriers.iter().zip(objects) {
+            assert!(barrier.fill_slot(b"from the barrier before"));
+            fitted.push(barrier.fill_slot(object));
+            assert!(!barrier.wait_for_all(1, Duration::ZERO));
+            barrier.arrive(1).unwrap();
+        }
+        assert!(barriers[0].wait_for_all(1, Duration::ZERO));
+        assert_eq!(fitted, [true, true, true, false]);
+        let batch = barriers[0].batch().unwrap();
+        let records: Vec<_> =
+            record::read(&batch).map(Result::unwrap).map(|(rank, object)| (rank[0], object)).collect();
+        assert_eq!(records, [(3, objects[1]), (5, objects[2]), (7, b"")]);
+    }
+}

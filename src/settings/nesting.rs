@@ -1,0 +1,145 @@
+//! Tells the variables of the launcher that started this process from those of a launcher around it.
+//!
+//! Launchers pass on the environment that they were given (pmodels/mpich#1539), so the variables alone cannot
+//! tell. The process tree can: the innermost launcher is the nearest ancestor that starts ranks. Where /proc
+//! does not show one, as in a container, the variables are believed.
+
+use std::os::fd::RawFd;
+
+use super::launcher::{self, is_set, variable};
+use crate::sys::procfs;
+use crate::sys::socket::{self, Peer, Socket};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Flux,
+    Hydra,
+    OpenMpi,
+    Slurm,
+}
+
+/// The beginnings of the names of processes that start ranks.
+const DAEMONS: [(&str, Family); 10] = [
+    ("flux-shell", Family::Flux),
+    ("hydra_pmi_proxy", Family::Hydra),
+    ("pmi_proxy", Family::Hydra),
+    ("mpiexec", Family::OpenMpi),
+    ("mpirun", Family::OpenMpi),
+    ("orted", Family::OpenMpi),
+    ("orterun", Family::OpenMpi),
+    ("prted", Family::OpenMpi),
+    ("prterun", Family::OpenMpi),
+    ("slurmstepd", Family::Slurm),
+];
+
+pub struct Daemon {
+    pub pid: u32,
+    pub family: Family,
+    name: String,
+    /// The process that it started: this one, or an ancestor.
+    task: u32,
+}
+
+pub fn innermost_daemon() -> Option<Daemon> {
+    let mut task = std::process::id();
+    for pid in procfs::ancestors() {
+        let name = procfs::command_name(pid)?;
+        for (beginning, family) in DAEMONS {
+            if name.starts_with(beginning) {
+                return Some(Daemon { pid, family, name, task });
+            }
+        }
+        task = pid;
+    }
+    None
+}
+
+impl Daemon {
+    /// If not, something between the daemon and this process has set the variable: a launcher that we do
+    /// not know.
+    fn handed_down(&self, name: &str, value: &str) -> bool {
+        procfs::was_started_with(self.task, name, value) == Some(true)
+    }
+
+    fn disowns(&self, name: &str, value: &str) -> String {
+        format!("{name}={value} is left over from an outer launch: {} started this process", self.name)
+    }
+}
+
+/// The socket on `PMI_FD`.
+pub struct WireSocket {
+    pub descriptor: RawFd,
+    /// A duplicate.
+    pub socket: Socket,
+}
+
+/// The launcher's socket, or why `PMI_FD` does not name it. `None` if the variable is unset. A `trusted`
+/// variable only has to name a socket.
+pub fn wire_socket(trusted: bool) -> Option<Result<WireSocket, String>> {
+    let text = variable("PMI_FD")?;
+    match open_wire_socket(&text, trusted) {
+        Ok(socket) => Some(Ok(socket)),
+        Err(why) => Some(Err(format!(
+            "PMI_FD={text} {why}, so it is left over from another launch or a wrapper closed it"
+        ))),
+    }
+}
+
+fn open_wire_socket(text: &str, trusted: bool) -> Result<WireSocket, &'static str> {
+    const OUR_OWN: &str = "is a socket that this process made itself";
+    let descriptor = text.trim().parse().map_err(|_| "is no number")?;
+    let found = WireSocket { descriptor, socket: Socket::duplicate(descriptor)? };
+    let me = std::process::id();
+    let peer = found.socket.peer();
+    if trusted || peer == (Peer::Pair { creator: std::os::unix::process::parent_id() }) {
+        return Ok(found);
+    }
+    // A program that is its own server sets the variable too.
+    if procfs::was_started_with(me, "PMI_FD", text) == Some(false) {
+        return Ok(found);
+    }
+    match peer {
+        Peer::NotConnected => Err("is not connected"),
+        Peer::OtherHost => Err("is a connection to another host"),
+        Peer::Pair { creator } if creator == me => Err(OUR_OWN),
+        Peer::Pair { creator } if is_beyond_innermost_daemon(creator) => Err("is an outer launcher's socket"),
+        Peer::Pair { creator } if procfs::ancestors().contains(&creator) => Ok(found),
+        // Such a descriptor cannot have come through exec.
+        _ if !socket::is_inheritable(descriptor) => Err(OUR_OWN),
+        _ => Ok(found),
+    }
+}
+
+fn is_beyond_innermost_daemon(pid: u32) -> bool {
+    let Some(daemon) = innermost_daemon() else { return false };
+    let ancestors = procfs::ancestors();
+    match ancestors.iter().position(|&ancestor| ancestor == daemon.pid) {
+        Some(index) => ancestors[index + 1..].contains(&pid),
+        None => false,
+    }
+}
+
+/// Why `PMI_PORT`, which is `address`, is not the innermost launcher's, if it is not.
+pub fn why_port_is_stale(address: &str) -> Option<String> {
+    let daemon = innermost_daemon()?;
+    // A site's own server may use srun or mpirun only to start the processes. That leaves neither mark.
+    let is_nested = is_set("PMIX_NAMESPACE") || is_set("MPI_LOCALRANKID");
+    if daemon.family != Family::Hydra && is_nested && daemon.handed_down("PMI_PORT", address) {
+        return Some(daemon.disowns("PMI_PORT", address));
+    }
+    None
+}
+
+/// Why `PMIX_NAMESPACE`, which is `namespace`, is not the innermost launcher's, if it is not.
+pub fn why_pmix_is_stale(namespace: &str) -> Option<String> {
+    let daemon = innermost_daemon()?;
+    let is_stale = if daemon.family == Family::Slurm {
+        // srun sends its environment along, so the daemon's own says nothing.
+        let step = launcher::slurm_step()?.step;
+        let is_this_steps = namespace.starts_with("slurm.pmix.") && namespace.ends_with(&format!(".{step}"));
+        !is_this_steps && daemon.handed_down("PMIX_NAMESPACE", namespace)
+    } else {
+        procfs::was_started_with(daemon.pid, "PMIX_NAMESPACE", namespace) == Some(true)
+    };
+    if is_stale { Some(daemon.disowns("PMIX_NAMESPACE", namespace)) } else { None }
+}

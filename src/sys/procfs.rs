@@ -1,0 +1,67 @@
+//! What /proc says about a process. Each answer is `None` where /proc is closed to us.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::model::text;
+
+const MOST_ANCESTORS: usize = 32;
+
+/// A number from `/proc/PID/status`.
+pub fn status_field(pid: u32, field: &str) -> Option<u32> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let label = format!("{field}:");
+    for line in status.split(|&byte| byte == b'\n') {
+        if let Some(number) = line.strip_prefix(label.as_bytes()) {
+            return text::number(number);
+        }
+    }
+    None
+}
+
+/// This process's parent, its parent, and so on.
+pub fn ancestors() -> Vec<u32> {
+    let mut ancestors = Vec::new();
+    let mut pid = std::os::unix::process::parent_id();
+    while pid > 0 && ancestors.len() < MOST_ANCESTORS {
+        ancestors.push(pid);
+        pid = status_field(pid, "PPid").unwrap_or(0);
+    }
+    ancestors
+}
+
+/// The first 15 bytes of its program's name.
+pub fn command_name(pid: u32) -> Option<String> {
+    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
+}
+
+/// Whether its program was started with the variable `name` set to `value`.
+pub fn was_started_with(pid: u32, name: &str, value: &str) -> Option<bool> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let wanted = format!("{name}={value}");
+    Some(environment.split(|&byte| byte == 0).any(|variable| variable == wanted.as_bytes()))
+}
+
+/// A name that is the same for the processes of one namespace of this `kind`, such as `net`.
+pub fn namespace(pid: u32, kind: &str) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/ns/{kind}")).ok()
+}
+
+/// The first mapped file that `is_wanted`. Reads no further than it must, since the kernel takes a
+/// millisecond to list a launcher's mappings.
+pub fn find_mapped_file(pid: u32, is_wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+    let maps = BufReader::new(File::open(format!("/proc/{pid}/maps")).ok()?);
+    for line in maps.split(b'\n') {
+        let line = line.ok()?;
+        let Some(start) = line.iter().position(|&byte| byte == b'/') else { continue };
+        let file = Path::new(OsStr::from_bytes(&line[start..]));
+        if is_wanted(file) {
+            return Some(file.to_owned());
+        }
+    }
+    None
+}
