@@ -11,6 +11,9 @@
 #include "pmi.h"
 #include "pmi2.h"
 
+int PMI_Allgather(void *mine, void *all, int bytes_each);
+int PMI_Bcast(void *buffer, int bytes);
+
 #define PMI_FUNCTIONS(X)                                                                                     \
     X(PMI_Init) X(PMI_Initialized) X(PMI_Finalize) X(PMI_Abort) X(PMI_Get_size) X(PMI_Get_rank)              \
     X(PMI_Get_universe_size) X(PMI_Get_appnum) X(PMI_Get_clique_size) X(PMI_Get_clique_ranks)                \
@@ -25,7 +28,7 @@
     X(PMI2_Info_PutNodeAttr) X(PMI2_Info_GetNodeAttr) X(PMI2_Info_GetJobAttr)                                \
     X(PMI2_Info_GetNodeAttrIntArray) X(PMI2_Info_GetJobAttrIntArray) X(PMI2_Nameserv_publish)                \
     X(PMI2_Nameserv_lookup) X(PMI2_Nameserv_unpublish) X(PMI2_Job_Spawn) X(PMI2_Job_Connect)                 \
-    X(PMI2_Job_Disconnect)
+    X(PMI2_Job_Disconnect) X(PMI_Allgather) X(PMI_Bcast)
 
 #define DECLARE(name) __typeof__(name) *name;
 static struct { void *handle; PMI_FUNCTIONS(DECLARE) } lib;

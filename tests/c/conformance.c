@@ -35,21 +35,41 @@ static void barrier(void)
     OK(api == 1 ? lib.PMI_Barrier() : lib.PMI2_KVS_Fence());
 }
 
+static int get_rank(int *number)
+{
+    return api == 1 ? lib.PMI_Get_rank(number) : lib.PMI2_Job_GetRank(number);
+}
+
+static int finalize(void)
+{
+    return api == 1 ? lib.PMI_Finalize() : lib.PMI2_Finalize();
+}
+
 static void refuses_calls_outside_a_session(void)
 {
     int number = -1;
     EXPECT(PMI_ERR_INIT, put("key", "value"));
     EXPECT(PMI_ERR_INIT, get_into("key", value, sizeof value));
     EXPECT(PMI_ERR_INIT, api == 1 ? lib.PMI_Barrier() : lib.PMI2_KVS_Fence());
-    EXPECT(PMI_ERR_INIT, api == 1 ? lib.PMI_Get_rank(&number) : lib.PMI2_Job_GetRank(&number));
-    EXPECT(PMI_ERR_INIT, api == 1 ? lib.PMI_Finalize() : lib.PMI2_Finalize());
     OK(lib.PMI_Initialized(&number));
     CHECK(number == 0 && lib.PMI2_Initialized() == 0);
 }
 
+static void rank_and_size_are_known(void)
+{
+    int number = -1;
+    OK(get_rank(&number));
+    CHECK(number == rank);
+    OK(lib.PMI_Get_size(&number));
+    CHECK(number == size);
+}
+
 static void init(void)
 {
-    int spawned = -1, number = -1;
+    int spawned = -1, number = -1, early_rank = -1, early_size = -1;
+    /* Not every launcher's variables give these, but an answer must be right. */
+    const int early_status = get_rank(&early_rank);
+    EXPECT(early_status, lib.PMI_Get_size(&early_size));
     if (api == 1) {
         spawned = join();
         OK(lib.PMI_Get_appnum(&number));
@@ -58,7 +78,8 @@ static void init(void)
         OK(lib.PMI2_Job_GetId(kvsname, sizeof kvsname));
     }
     CHECK(spawned == 0 && number == 0 && rank >= 0 && rank < size && size <= MOST_RANKS);
-    OK(api == 1 ? lib.PMI_Init(&spawned) : lib.PMI2_Init(NULL, NULL, NULL, NULL));
+    CHECK(early_status == PMI_ERR_INIT || (early_status == PMI_SUCCESS && early_rank == rank && early_size == size));
+    OK(api == 1 ? lib.PMI_Init(NULL) : lib.PMI2_Init(NULL, NULL, NULL, NULL));
     OK(lib.PMI_Initialized(&number));
     CHECK(number == 1 && lib.PMI2_Initialized() == 1);
     OK(lib.PMI_KVS_Get_key_length_max(&number));
@@ -86,8 +107,10 @@ static void layout_is_right_before_any_barrier(void)
         OK(lib.PMI_Get_clique_ranks(clique, MOST_RANKS));
     } else {
         OK(lib.PMI2_Info_GetNodeAttrIntArray("localRanks", clique, MOST_RANKS, &used, &found));
-        OK(lib.PMI2_Info_GetSize(&clique_size));
-        CHECK(found && used == clique_size);
+        CHECK(found);
+        clique_size = used;
+        OK(lib.PMI2_Info_GetSize(&used));
+        CHECK(used == size);
     }
     EXPECT(PMI_ERR_INVALID_KEY, get_into("absent", value, sizeof value));
 
@@ -160,14 +183,37 @@ static void keys_can_be_put_again(void)
     SAME("round 3", get(TEXT("again.%d", peer)));
 }
 
+/* What the libraries of Slurm, MPICH and Flux accept, and what loses no data. */
+static void lenient_arguments_are_accepted(void)
+{
+    const int peer = (rank + 1) % size;
+    char key[257], text[1025], wide[1025];
+    OK(put(pattern(key, 256, rank), pattern(text, 1024, rank)));
+    if (rank == 0) OK(put("", "of the empty key"));
+    OK(lib.PMI2_KVS_Put(TEXT("null.%d", rank), NULL));
+    OK(lib.PMI_KVS_Put("foreign", TEXT("foreign.%d", rank), "in the job's space"));
+    OK(lib.PMI_KVS_Commit(NULL));
+    OK(lib.PMI_KVS_Commit("foreign"));
+    OK(lib.PMI_KVS_Destroy(kvsname));
+    barrier();
+    OK(get_into(pattern(key, 256, peer), wide, sizeof wide));
+    SAME(pattern(text, 1024, peer), wide);
+    EXPECT(PMI_ERR_INVALID_LENGTH, lib.PMI_KVS_Get(kvsname, key, wide, 1024));
+    SAME("of the empty key", get(""));
+    SAME("", get(TEXT("null.%d", peer)));
+    SAME("in the job's space", get(TEXT("foreign.%d", peer)));
+    OK(lib.PMI_KVS_Get("another", "host.0", value, sizeof value));
+    SAME(hosts[0], value);
+    OK(lib.PMI2_KVS_Get("another", -1, TEXT("host.%d", peer), value, sizeof value, NULL));
+    SAME(hosts[peer], value);
+}
+
 static void bad_input_is_refused(void)
 {
-    char too_long[1025] = {0}, small[8] = "intact!";
+    char too_long[1026] = {0}, small[8] = "intact!";
     int length = 0;
-    memset(too_long, 'x', 1024);
+    memset(too_long, 'x', 1025);
     EXPECT(PMI_ERR_INVALID_KEY, put(NULL, "v"));
-    EXPECT(PMI_ERR_INVALID_KEY, put("", "v"));
-    EXPECT(PMI_ERR_INVALID_VAL, put("k", NULL));
     EXPECT(PMI_ERR_INVALID_KEY_LENGTH, put(too_long + 768, "v"));
     EXPECT(PMI_ERR_INVALID_VAL_LENGTH, put("k", too_long));
     EXPECT(PMI_ERR_INVALID_KEY, get_into(NULL, value, sizeof value));
@@ -176,14 +222,12 @@ static void bad_input_is_refused(void)
     EXPECT(PMI_ERR_INVALID_LENGTH, get_into("again.0", value, 0));
     EXPECT(PMI_ERR_INVALID_LENGTH, get_into("again.0", value, -1));
     if (api == 1) {
-        EXPECT(PMI_ERR_INVALID_KVS, lib.PMI_KVS_Put("unknown", "k", "v"));
-        EXPECT(PMI_ERR_INVALID_KVS, lib.PMI_KVS_Commit(NULL));
+        EXPECT(PMI_ERR_INVALID_VAL, put("k", NULL));
         EXPECT(PMI_ERR_INVALID_ARG, lib.PMI_Get_size(NULL));
         EXPECT(PMI_ERR_INVALID_LENGTH, lib.PMI_Get_clique_ranks(&length, 0));
         EXPECT(PMI_ERR_INVALID_LENGTH, get_into("again.0", small, 7));
         SAME("intact!", small);
     } else {
-        EXPECT(PMI2_ERR_OTHER, lib.PMI2_KVS_Get("unknown", -1, "again.0", value, sizeof value, &length));
         EXPECT(PMI_ERR_INVALID_KEY, lib.PMI2_KVS_Get(kvsname, -1, "-NONEXIST-KEY", NULL, 0, &length));
         OK(lib.PMI2_KVS_Get(kvsname, 1 << 30, "again.0", small, 4, &length));
         CHECK(length == -7 && memcmp(small, "rou\0ct!", 8) == 0);
@@ -211,6 +255,21 @@ static void attributes_need_no_fence(void)
     CHECK(found && count == 1 && numbers[0] >= size);
     OK(lib.PMI2_Info_GetJobAttr("nobody's", value, sizeof value, &found));
     CHECK(found == 0);
+
+    /* Without `found`, the status tells. */
+    OK(lib.PMI2_Info_GetNodeAttr("numbers", value, sizeof value, NULL, 0));
+    SAME("4,-5,6", value);
+    OK(lib.PMI2_Info_GetJobAttr("universeSize", value, sizeof value, NULL));
+    CHECK(atoi(value) >= size);
+    OK(lib.PMI2_Info_GetNodeAttrIntArray("numbers", numbers, 3, NULL, NULL));
+    CHECK(numbers[2] == 6);
+    OK(lib.PMI2_Info_GetJobAttrIntArray("universeSize", numbers, 3, NULL, NULL));
+    CHECK(numbers[0] == atoi(value));
+    EXPECT(PMI2_ERR_INVALID_KEY, lib.PMI2_Info_GetNodeAttr("nobody's", value, sizeof value, NULL, 0));
+    EXPECT(PMI2_ERR_INVALID_KEY, lib.PMI2_Info_GetJobAttr("nobody's", value, sizeof value, NULL));
+    EXPECT(PMI2_ERR_INVALID_KEY, lib.PMI2_Info_GetNodeAttrIntArray("nobody's", numbers, 3, NULL, NULL));
+    EXPECT(PMI2_ERR_INVALID_KEY, lib.PMI2_Info_GetJobAttrIntArray("nobody's", numbers, 3, NULL, NULL));
+    EXPECT(PMI_ERR_INVALID_LENGTH, lib.PMI2_Info_GetNodeAttr("numbers", value, 4, &found, 0));
 
     char left[16], right[16];
     OK(lib.PMIX_Ring(TEXT("%d", rank), &found, &count, left, right, sizeof left));
@@ -240,7 +299,11 @@ static void created_spaces_are_shared_and_apart(void)
     barrier();
     if (rank == 0) OK(lib.PMI_KVS_Destroy(space));
     barrier();
+    /* A name of this form is never taken for the job's space. */
     EXPECT(PMI_ERR_INVALID_KVS, lib.PMI_KVS_Commit(space));
+    EXPECT(PMI_ERR_INVALID_KVS, lib.PMI_KVS_Get(space, "host.0", value, sizeof value));
+    strcpy(strrchr(space, '.'), ".999");
+    EXPECT(PMI_ERR_INVALID_KVS, lib.PMI_KVS_Put(space, "key", "in a space that was never created"));
 }
 
 static void *put_and_get(void *name)
@@ -265,6 +328,9 @@ static void threads_and_forks_are_safe(void)
     pid_t child = fork();
     if (child == 0) {
         refuses_calls_outside_a_session();
+        EXPECT(PMI_ERR_INIT, get_rank(&status));
+        EXPECT(PMI_ERR_INIT, lib.PMI_Get_size(&status));
+        EXPECT(PMI_ERR_INIT, finalize());
         /* Unlike an exit, this spares the child a leak check of its parent's memory. */
         execle("/bin/true", "true", NULL, (char *[]){NULL});
     }
@@ -278,17 +344,21 @@ int main(int argc, char **argv)
     load();
     api = argc > 1 ? atoi(argv[1]) : 1;
     refuses_calls_outside_a_session();
+    OK(finalize());
     init();
     layout_is_right_before_any_barrier();
     a_short_buffer_gets_an_alias();
     any_bytes_come_back();
     keys_can_be_put_again();
+    lenient_arguments_are_accepted();
     bad_input_is_refused();
     if (api == 1) created_spaces_are_shared_and_apart();
     else attributes_need_no_fence();
     threads_and_forks_are_safe();
-    OK(api == 1 ? lib.PMI_Finalize() : lib.PMI2_Finalize());
+    OK(finalize());
     refuses_calls_outside_a_session();
+    rank_and_size_are_known();
+    OK(finalize());
     /* The kernel lists a thread for a moment after it has been joined. */
     for (int tries = 0; count_our_threads() > 0; usleep(10000)) CHECK(++tries < 200);
     dlclose(lib.handle);

@@ -1,6 +1,8 @@
 /* features NAME: the calls that only some launchers can serve, and those that need none. */
 #include "client.h"
 
+#include <fcntl.h>
+
 static char value[1024];
 
 static void names(void)
@@ -160,16 +162,169 @@ static void put_until_refused(void)
     OK(lib.PMI_KVS_Get(kvsname, "0", value, sizeof value));
 }
 
+static void spawn_with(const char *program, const char *argument)
+{
+    const char *arguments[] = {"child-echo", argument, NULL}, **argvs[] = {arguments};
+    const PMI_keyval_t *infos[] = {NULL};
+    int error;
+    if (rank == 0) SAY("spawn gave %d", lib.PMI_Spawn_multiple(1, &program, argvs, (int[]){1}, (int[]){0}, infos, 0, NULL, &error));
+    OK(lib.PMI_Barrier());
+}
+
+static void print_preput(void)
+{
+    OK(lib.PMI_KVS_Get(kvsname, "PARENT_ROOT_PORT_NAME", value, sizeof value));
+    SAY("preput: %s", value);
+}
+
+static void abort_last_rank(int flag)
+{
+    OK(lib.PMI_Barrier());
+    if (rank == size - 1) lib.PMI2_Abort(flag, "global exit");
+    else sleep(600);
+}
+
+/* Hydra forwards a put as a field KEY=VALUE beside cmd=, and answers a get of universeSize by itself. */
+static void hydras_keys(void)
+{
+    if (rank == 0) OK(lib.PMI_KVS_Put(kvsname, "cmd", "ours"));
+    if (rank == size - 1) OK(lib.PMI_KVS_Put(kvsname, "universeSize", "ours too"));
+    OK(lib.PMI_Barrier());
+    OK(lib.PMI_KVS_Get(kvsname, "cmd", value, sizeof value));
+    SAME("ours", value);
+    OK(lib.PMI_KVS_Get(kvsname, "universeSize", value, sizeof value));
+    SAME("ours too", value);
+}
+
+/* Every byte value, NUL first, with no period that a part of a message could share. */
+static unsigned char byte_of(int owner, int length, int index)
+{
+    return (unsigned char)(index + index / 251 + owner * (length + 1));
+}
+
+static void collectives(void)
+{
+    /* One length comes twice, so that a second call cannot pass on the data of the first. */
+    static const int lengths[] = {1, 0, 8, 8, 1024, 9001};
+    CHECK(lib.PMI_Allgather && lib.PMI_Bcast);
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("pending.%d", rank), "kept"));
+    for (int call = 0; call < 6; call++) {
+        const int length = lengths[call];
+        unsigned char *mine = malloc(length + 1), *all = malloc(length * size + 1);
+        for (int i = 0; i < length; i++) mine[i] = byte_of(rank + call, length, i);
+        mine[length] = all[length * size] = '!';
+        OK(lib.PMI_Allgather(mine, all, length));
+        for (int i = 0; i < length * size; i++) CHECK(all[i] == byte_of(i / length + call, length, i % length));
+        OK(lib.PMI_Bcast(mine, length));
+        for (int i = 0; i < length; i++) CHECK(mine[i] == byte_of(call, length, i));
+        CHECK(mine[length] == '!' && all[length * size] == '!');
+        free(mine);
+        free(all);
+    }
+    OK(lib.PMI_Barrier());
+    OK(lib.PMI_KVS_Get(kvsname, TEXT("pending.%d", (rank + 1) % size), value, sizeof value));
+    SAME("kept", value);
+}
+
+static void print_clique(void)
+{
+    int ranks[64], count;
+    char line[300] = "clique:";
+    OK(lib.PMI_Get_clique_size(&count));
+    OK(lib.PMI_Get_clique_ranks(ranks, 64));
+    for (int i = 0; i < count; i++) strcat(line, TEXT(" %d", ranks[i]));
+    SAY("%s", line);
+}
+
+static void short_values(void)
+{
+    const char *text = "15 bytes, = %;\\";
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("short.%d", rank), text));
+    OK(lib.PMI_Barrier());
+    OK(lib.PMI_KVS_Get(kvsname, TEXT("short.%d", (rank + 1) % size), value, 16));
+    SAME(text, value);
+}
+
+/* For tests/c/libpmi_standin.c, which fails only the first. */
+static void get_twice(void)
+{
+    OK(lib.PMI_Barrier());
+    SAY("first get: %d", lib.PMI_KVS_Get(kvsname, "card", value, sizeof value));
+    unsetenv("STANDIN_GET_STATUS");
+    const int status = lib.PMI_KVS_Get(kvsname, "card", value, sizeof value);
+    SAY("second get: %d %s", status, value);
+}
+
+/* Each round puts one key again, and reads that of a neighbour and one that was put only once. */
+static void put_again(int rounds)
+{
+    const int peer = (rank + 1) % size;
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("card.%d", rank), "once"));
+    for (int round = 0; round < rounds; round++) {
+        OK(lib.PMI_KVS_Put(kvsname, TEXT("step.%d", rank), TEXT("%d", round)));
+        OK(lib.PMI_Barrier());
+        OK(lib.PMI_KVS_Get(kvsname, TEXT("card.%d", peer), value, sizeof value));
+        SAME("once", value);
+        OK(lib.PMI_KVS_Get(kvsname, TEXT("step.%d", peer), value, sizeof value));
+        SAME(TEXT("%d", round), value);
+        OK(lib.PMI_Barrier());
+    }
+}
+
+static int reuse_pmi_fd(void)
+{
+    const int number = atoi(getenv("PMI_FD"));
+    CHECK(dup3(open("/dev/null", O_RDONLY), number, O_CLOEXEC) == number);
+    OK(lib.PMI_Barrier());
+    leave();
+    EXPECT(FD_CLOEXEC, fcntl(number, F_GETFD));
+    return 0;
+}
+
+static int before_init(void)
+{
+    int name, key, text, id, early_rank, early_size;
+    OK(lib.PMI_KVS_Get_name_length_max(&name));
+    OK(lib.PMI_KVS_Get_key_length_max(&key));
+    OK(lib.PMI_KVS_Get_value_length_max(&text));
+    OK(lib.PMI_Get_id_length_max(&id));
+    SAY("limits: name %d, key %d, value %d, id %d", name, key, text, id);
+    const int status = lib.PMI_Get_rank(&early_rank);
+    EXPECT(status, lib.PMI_Get_size(&early_size));
+    if (status == PMI_SUCCESS) SAY("rank %d of %d", early_rank, early_size);
+    if (status == PMI_ERR_INIT) SAY("no rank yet");
+    return 0;
+}
+
+static int keep_environ(void)
+{
+    char **const kept = environ, *before[1000];
+    int count = 0;
+    for (; kept[count]; count++) {
+        CHECK(count < 1000);
+        before[count] = kept[count];
+    }
+    join();
+    for (int i = 0; i < count; i++) {
+        if (kept[i] != before[i]) FAIL("the old environment has changed at %s", before[i]);
+    }
+    CHECK(kept[count] == NULL);
+    OK(lib.PMI_Barrier());
+    return leave();
+}
+
 int main(int argc, char **argv)
 {
     load();
-    if (argc > 1 && IS("early-limit")) return lib.PMI_KVS_Get_value_length_max(&size) || size != 1024;
+    CHECK(argc > 1);
+    if (IS("before-init")) return before_init();
+    if (IS("keep-environ")) return keep_environ();
     int spawned = join();
-    CHECK(argc > 1 && spawned == IS("child"));
+    CHECK(spawned == (strncmp(argv[1], "child", 5) == 0));
     if (IS("names")) names();
     else if (IS("no-names")) EXPECT(PMI_FAIL, lib.PMI_Publish_name("service", "port"));
     else if (IS("spawn")) { if (rank == 0) { OK(spawn(argv[0])); sleep(2); } }
-    else if (IS("no-spawn")) EXPECT(PMI_FAIL, spawn(argv[0]));
+    else if (IS("no-spawn")) { EXPECT(PMI_FAIL, spawn(argv[0])); OK(lib.PMI_Barrier()); }
     else if (IS("child")) child(argc);
     else if (IS("groups")) groups();
     else if (IS("no-groups")) EXPECT(PMI_FAIL, lib.PMI_Barrier_group(PMI_GROUP_SELF, 0, NULL));
@@ -181,10 +336,17 @@ int main(int argc, char **argv)
     else if (IS("init-again")) init_again();
     else if (IS("gets")) repeat_gets();
     else if (IS("fill")) put_until_refused();
-    else if (IS("attribute-and-shell")) {
-        OK(lib.PMI2_Info_PutNodeAttr("key", "value"));
-        OK(system(argv[2]));
-    }
+    else if (IS("spawn-with")) spawn_with(argv[0], argv[2]);
+    else if (IS("child-echo")) SAY("argument: <%s>", argv[2]);
+    else if (IS("child-preput")) print_preput();
+    else if (IS("pmi2-abort")) abort_last_rank(atoi(argv[2]));
+    else if (IS("hydras-keys")) hydras_keys();
+    else if (IS("collectives")) collectives();
+    else if (IS("clique")) print_clique();
+    else if (IS("clique-and-short-values")) { print_clique(); short_values(); }
+    else if (IS("get-twice")) get_twice();
+    else if (IS("put-again")) put_again(atoi(argv[2]));
+    else if (IS("reuse-pmi-fd")) return reuse_pmi_fd();
     else if (IS("shell")) OK(system(argv[2]));
     else FAIL("there is no feature %s", argv[1]);
     return leave();

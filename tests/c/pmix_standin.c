@@ -23,7 +23,7 @@ pmix_status_t PMIx_Init(pmix_proc_t *me, pmix_info_t info[], size_t count)
 {
     strcpy(me->nspace, getenv("PMIX_NAMESPACE"));
     me->rank = number("PMIX_RANK");
-    return PMIX_SUCCESS;
+    return getenv("STANDIN_INIT_STATUS") ? atoi(getenv("STANDIN_INIT_STATUS")) : PMIX_SUCCESS;
 }
 
 pmix_status_t PMIx_Put(pmix_scope_t scope, const char key[], pmix_value_t *value)

@@ -4,7 +4,8 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use pmishim::settings::Config;
+use pmishim::backend::table;
+use pmishim::settings::Settings;
 
 libfuzzer_sys::fuzz_target!(|value: &[u8]| {
     let names = [
@@ -20,8 +21,8 @@ libfuzzer_sys::fuzz_target!(|value: &[u8]| {
         "VALUE_MAX",
     ];
     let variables = names.map(|name| (format!("PMISHIM_{name}").into(), OsString::from_vec(value.to_vec())));
-    let config = Config::read(variables, false);
-    assert!(!config.backends.is_empty() && config.value_max >= 16);
-    assert!(config.problems.iter().all(|problem| !problem.contains(char::is_control)));
-    config.pause.without([1, 5].into_iter(), 100).abbreviated(2);
+    let settings = Settings::read(variables, false, &table::names());
+    assert!(!settings.backends.is_empty() && settings.value_max >= 16);
+    assert!(settings.problems.iter().all(|problem| !problem.contains(char::is_control)));
+    settings.pause.without([1, 5].into_iter(), 100).abbreviated(2);
 });

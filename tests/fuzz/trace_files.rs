@@ -4,7 +4,10 @@
 use pmishim::observe::trace::read;
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
-    _ = read::records(file, |record| {
-        record.args.values().chain(&record.job).for_each(|value| _ = read::text(value))
-    });
+    let mut reader = read::Reader::new(file);
+    while let Ok(Some(record)) = reader.next_record() {
+        for value in record.args.values().chain(&record.job) {
+            read::text(value);
+        }
+    }
 });

@@ -36,5 +36,5 @@ impl Store for Replies<'_> {
 }
 
 libfuzzer_sys::fuzz_target!(|replies: &[u8]| {
-    _ = Keyed::new(Replies(RefCell::new(replies)), 0).get(b"PMI_key", 3);
+    _ = Keyed::new(Replies(RefCell::new(replies)), 0, Default::default()).get(b"PMI_key", 3);
 });

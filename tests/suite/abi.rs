@@ -8,7 +8,7 @@ use pmishim::sys::pmix::types::{self, App, ByteObject, Info, Pdata, Proc, Value}
 
 use crate::harness::{Job, LIBRARY, ROOT, compile, on_path, output_of, pkg_config};
 
-const PMI1: &str = "Abort Args_to_keyval Barrier Barrier_group Finalize Free_keyvals Get_appnum \
+const PMI1: &str = "Abort Allgather Args_to_keyval Barrier Barrier_group Bcast Finalize Free_keyvals Get_appnum \
     Get_clique_ranks Get_clique_size Get_id Get_id_length_max Get_kvs_domain_id Get_options Get_rank \
     Get_size Get_universe_size Init Initialized KVS_Commit KVS_Create KVS_Destroy KVS_Get \
     KVS_Get_key_length_max KVS_Get_my_name KVS_Get_name_length_max KVS_Get_value_length_max KVS_Iter_first \
@@ -64,7 +64,7 @@ tests!(
         ]));
         let mut exported: BTreeSet<String> = listing.lines().map(str::to_owned).collect();
         assert!(exported.remove("pmishim_version"));
-        assert_eq!((exported, functions().len()), (functions(), 34 + 23));
+        assert_eq!((exported, functions().len()), (functions(), 36 + 23));
         let dynamic = output_of(Command::new(on_path("readelf")?).args(["-d", LIBRARY]));
         assert!(dynamic.contains("[libpmishim.so.0]") && dynamic.contains("NODELETE"), "{dynamic}");
     }

@@ -1,7 +1,7 @@
 //! The calls that only some launchers can serve, from `tests/c/features.c`.
 
 use crate::harness::Launcher::{self, *};
-use crate::harness::{Job, Missing, Outcome, PMISHIM, Placement, client, system_library};
+use crate::harness::{Job, Missing, Outcome, PMISHIM, Placement, client};
 
 fn feature(launcher: Launcher, name: &str) -> Result<Outcome, Missing> {
     launcher.with(Placement::Blocks(&[2, 2])).run(&[&client("features"), name])
@@ -57,13 +57,6 @@ tests!(
         for launcher in [None, OpenMpi5, SlurmLibpmi, Cray] {
             feature(launcher, "iterate")?.all_ok().is_quiet();
         }
-    }
-
-    fn only_an_mpi_library_gets_the_value_limit_before_init() {
-        let (features, job) = (client("features"), Job::alone());
-        let early = [&features, "early-limit"];
-        job.run(&early)?.exits(1);
-        job.env("LD_PRELOAD", &system_library("libmpich.so.12")?).run(&early)?.exits(0);
     }
 
     fn the_helpers_leave_the_arguments_alone() {

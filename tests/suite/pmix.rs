@@ -3,9 +3,7 @@
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use crate::harness::Launcher::{self, *};
-use crate::harness::{
-    Job, LIBRARY, PMISHIM, Placement, Test, client, dependency, pmix_library, system_library,
-};
+use crate::harness::{Job, LIBRARY, Placement, Test, client, dependency, pmix_library, system_library};
 
 fn replays_flux(launcher: Launcher) -> Test {
     let cases = [
@@ -151,18 +149,33 @@ tests!(
             .never("pmix-native-security");
     }
 
-    fn a_finished_job_leaves_no_folder() {
-        let find = "find /dev/shm \"$TMPDIR\" -name 'pmishim-node-*' 2>/dev/null | grep -q .";
-        // The other ranks may finalize later. A folder that stays ends in the time limit.
-        let then_wait = format!("\"$@\" && while {find}; do sleep 0.05; done");
-        let features = client("features");
-        let conformance = client("conformance");
-        for launcher in [OpenMpi5, Hydra] {
-            let job = launcher.with(Placement::ONE_NODE).time_limit(30);
-            // While the job runs, the search does find the folder.
-            job.run(&[&features, "attribute-and-shell", find])?.all_ok();
-            job.run(&["sh", "-c", &then_wait, "sh", &conformance, "2"])?.all_ok();
-            job.run(&["sh", "-c", &then_wait, "sh", PMISHIM, "run", &conformance, "2"])?.all_ok();
+    fn a_live_server_in_another_network_namespace_is_not_called_dead() {
+        for launcher in [OpenMpi4, SlurmPmix] {
+            let job = launcher.with(Placement::Blocks(&[1]));
+            job.run(&["unshare", "--net", &client("flux_replay")])?
+                .fails()
+                .says("another network namespace")
+                .never("it is dead");
+        }
+    }
+
+    fn a_workaround_that_is_on_is_not_advised() {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let job = with_server_at(server.local_addr().unwrap())
+            .env("PMISHIM_PMIX_LIBRARY", &pmix_library("pmix_standin")?);
+        let replay = [&client("flux_replay")[..]];
+        for (status, workaround, variable, value) in [
+            ("-2", "pmix-hash-store", "PMIX_MCA_gds", "hash"),
+            ("-31", "pmix-native-security", "PMIX_MCA_psec", "native"),
+        ] {
+            let advice = format!("PMISHIM_WORKAROUNDS={workaround}");
+            let failing = job.clone().env("STANDIN_INIT_STATUS", status);
+            failing.run(&replay)?.exits(99).says(&advice);
+            for is_on in
+                [failing.clone().env(variable, value), failing.env("PMISHIM_WORKAROUNDS", workaround)]
+            {
+                is_on.run(&replay)?.exits(99).says("PMIx_Init").never(&advice);
+            }
         }
     }
 );

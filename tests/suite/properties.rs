@@ -140,7 +140,7 @@ fn noise(length: usize) -> Vec<u8> {
 tests!(
     fn keys_and_values_round_trip_through_a_fussy_store() {
         proptest!(seeded(), |(key in text(1..256), values in vec(text(0..1024), 1..4))| {
-            let keyed = Keyed::new(Fussy::default(), 0);
+            let keyed = Keyed::new(Fussy::default(), 0, Default::default());
             for (barrier, value) in (1..).zip(values) {
                 let mut object = Vec::new();
                 record::append(&mut object, &key, &value).unwrap();
