@@ -6,4 +6,5 @@ pub mod layout;
 mod mapping;
 pub mod ranks;
 pub mod record;
+pub mod signal;
 pub mod text;

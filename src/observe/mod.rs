@@ -2,6 +2,7 @@
 
 pub mod call;
 pub mod identity;
+pub mod inspect;
 mod logging;
 pub mod pause;
 pub mod trace;

@@ -19,5 +19,6 @@ pub mod socket;
 pub mod standard_streams;
 pub mod startup;
 pub mod stderr;
+pub mod task;
 pub mod thread;
 pub mod vendor;

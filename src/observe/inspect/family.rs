@@ -1,0 +1,67 @@
+//! A process and its descendants at one moment, from the parts of /proc that never block.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::sys::task::{self, Status};
+
+/// Bounds the work for a rank that runs `make -j`.
+const MOST_PROCESSES: usize = 64;
+/// The helper of `pmishim run`.
+const SIGNAL_PROBE: &[u8] = b"signal-probe";
+
+pub struct Member {
+    pub pid: u32,
+    pub status: Status,
+    pub cpu_time: Option<Duration>,
+    /// Whether it is `pmishim run`, which always waits for its program.
+    pub is_wrapper: bool,
+    /// Oldest first, without the helper.
+    pub children: Vec<Member>,
+}
+
+#[derive(Default)]
+pub struct Families {
+    /// Every process by its parent. It is made only if the kernel lists no children.
+    by_parent: Option<BTreeMap<u32, Vec<u32>>>,
+}
+
+impl Families {
+    pub fn of(&mut self, pid: u32) -> Option<Member> {
+        let mut allowance = MOST_PROCESSES;
+        self.member(pid, &mut allowance)
+    }
+
+    fn member(&mut self, pid: u32, allowance: &mut usize) -> Option<Member> {
+        *allowance = allowance.checked_sub(1)?;
+        let status = task::status(pid)?;
+        let cpu_time = task::cpu_time(pid);
+        let mut member = Member { pid, status, cpu_time, is_wrapper: false, children: Vec::new() };
+        for child in self.children(pid) {
+            let Some(child) = self.member(child, allowance) else { continue };
+            if child.status.name == SIGNAL_PROBE {
+                member.is_wrapper = true;
+            } else {
+                member.children.push(child);
+            }
+        }
+        Some(member)
+    }
+
+    fn children(&mut self, pid: u32) -> Vec<u32> {
+        if let Some(children) = task::children(pid) {
+            return children;
+        }
+        self.by_parent.get_or_insert_with(list_by_parent).get(&pid).cloned().unwrap_or_default()
+    }
+}
+
+fn list_by_parent() -> BTreeMap<u32, Vec<u32>> {
+    let mut by_parent: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+    for pid in task::all_processes() {
+        if let Some(status) = task::status(pid) {
+            by_parent.entry(status.parent).or_default().push(pid);
+        }
+    }
+    by_parent
+}

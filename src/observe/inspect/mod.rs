@@ -1,0 +1,100 @@
+//! Says why a process is late, from /proc and without stopping it.
+//!
+//! Some files of /proc block while their process is stuck in the kernel. Threads of their own read those, and
+//! are left behind if they do not come back in time.
+
+mod blocked;
+mod calls;
+mod culprit;
+mod family;
+mod sockets;
+mod state;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
+
+pub use self::culprit::Activity;
+use self::culprit::Search;
+use self::family::{Families, Member};
+pub use self::state::{State, Target};
+use crate::sys::thread;
+
+/// How long CPU time is watched.
+const SAMPLE_TIME: Duration = Duration::from_millis(50);
+/// After this long without an answer, a further thread takes on the remaining processes.
+const PATIENCE: Duration = Duration::from_millis(250);
+const MOST_READERS: u32 = 4;
+const TIME_LIMIT: Duration = Duration::from_millis(1500);
+
+/// `None` if there is no such process, or if /proc says nothing about it.
+pub fn activity(pid: u32) -> Option<Activity> {
+    activities(&[pid]).pop()?
+}
+
+/// One answer for each of `pids`, in their order. It takes about 50 ms, and under 2 s if processes are stuck.
+pub fn activities(pids: &[u32]) -> Vec<Option<Activity>> {
+    let mut lister = Families::default();
+    let mut families = Vec::new();
+    let mut answers = Vec::new();
+    for &pid in pids {
+        let family = lister.of(pid);
+        answers.push(family.as_ref().and_then(culprit::at_a_glance));
+        families.push(family);
+    }
+    if families.iter().all(Option::is_none) {
+        return answers;
+    }
+    let work = Arc::new(Work { families, next: AtomicUsize::new(0), sampled_at: Instant::now() });
+    std::thread::sleep(SAMPLE_TIME);
+    look_closely(&work, &mut answers);
+    answers
+}
+
+struct Work {
+    families: Vec<Option<Member>>,
+    /// The first family that no thread has taken on.
+    next: AtomicUsize,
+    sampled_at: Instant,
+}
+
+type Answer = (usize, Option<Activity>);
+
+/// Replaces those of `answers` for which a better one comes in time.
+fn look_closely(work: &Arc<Work>, answers: &mut [Option<Activity>]) {
+    let (sender, receiver) = mpsc::channel();
+    if !start_reader(work, &sender) {
+        return;
+    }
+    let mut readers = 1;
+    let mut unanswered = answers.len();
+    while unanswered > 0 && work.sampled_at.elapsed() < TIME_LIMIT {
+        if let Ok((index, activity)) = receiver.recv_timeout(PATIENCE) {
+            answers[index] = activity;
+            unanswered -= 1;
+        } else if readers < MOST_READERS && start_reader(work, &sender) {
+            readers += 1;
+        }
+    }
+    work.next.store(answers.len(), Ordering::Relaxed);
+}
+
+fn start_reader(work: &Arc<Work>, sender: &Sender<Answer>) -> bool {
+    let work = work.clone();
+    let sender = sender.clone();
+    thread::spawn("pmishim-inspect", move || read_families(&work, &sender)).is_ok()
+}
+
+fn read_families(work: &Work, sender: &Sender<Answer>) {
+    let mut search = Search::new(work.sampled_at);
+    loop {
+        let index = work.next.fetch_add(1, Ordering::Relaxed);
+        let activity = match work.families.get(index) {
+            Some(Some(family)) => search.culprit(family),
+            Some(None) => None,
+            None => return,
+        };
+        _ = sender.send((index, activity));
+    }
+}
