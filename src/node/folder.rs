@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 
+use super::entries::Entries;
 use crate::settings::launcher;
 use crate::sys::{process, standard_streams};
 
@@ -90,6 +91,10 @@ impl Folder {
         &self.path
     }
 
+    pub fn entries(&self) -> Entries<'_> {
+        Entries(&self.descriptor)
+    }
+
     /// Opens the file `name` for reading and writing, and creates it if need be.
     pub fn create_file(&self, name: &str) -> io::Result<File> {
         self.open_with(name, OFlags::RDWR | OFlags::CREATE)
@@ -128,7 +133,7 @@ impl Folder {
 }
 
 /// Opens `path` if it is a folder, not a link to one, that only this user can enter.
-fn open_private(path: &Path) -> io::Result<File> {
+pub fn open_private(path: &Path) -> io::Result<File> {
     let _streams = standard_streams::reserve();
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let folder = File::from(rustix::fs::open(path, flags, Mode::empty())?);

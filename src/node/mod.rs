@@ -5,9 +5,11 @@
 mod attributes;
 pub mod backoff;
 pub mod barrier;
+pub mod entries;
 mod file_lock;
 mod folder;
 mod members;
+pub mod shared_dir;
 pub mod shared_work;
 
 use std::io;
@@ -18,6 +20,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use self::attributes::Attributes;
 use self::barrier::NodeBarrier;
+use self::entries::Entries;
 use self::folder::Folder;
 use self::members::Membership;
 use self::shared_work::Work;
@@ -115,7 +118,12 @@ impl Node {
         if self.is_alone() { None } else { Some(self.folder().ok()?.path()) }
     }
 
-    fn failure(&self, error: &io::Error) -> Error {
+    /// [`failure`](Self::failure) explains their errors.
+    pub fn entries(&self) -> Result<Entries<'_>> {
+        Ok(self.folder()?.entries())
+    }
+
+    pub fn failure(&self, error: &io::Error) -> Error {
         let path = self.folder_path().unwrap_or(Path::new("the folder")).display();
         Error::failed(format!("cannot use {path}, which this node's ranks share: {error}"))
     }

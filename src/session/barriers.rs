@@ -33,6 +33,11 @@ impl Session {
         result
     }
 
+    /// Whether a barrier of any subset of the job will work. All ranks get the same answer.
+    pub fn has_group_barriers(&self, _: &Call<'_>) -> bool {
+        self.backend().has_group_barriers()
+    }
+
     pub fn group_barrier(&self, call: &Call<'_>, group: Group, tag: &[u8]) -> Result<()> {
         const ADVICE: &str = "Some ranks of the group have not reached it";
         let Some(ranks) = self.members(group)? else { return self.barrier(call) };

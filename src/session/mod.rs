@@ -30,6 +30,7 @@ use crate::model::job::Job;
 use crate::model::layout::{Layout, MAPPING_KEY};
 use crate::model::text::quoted;
 use crate::node::Node;
+use crate::node::shared_dir::SharedDir;
 use crate::observe::Observer;
 use crate::observe::call::Call;
 use crate::observe::watchdog::{Scope, Wait};
@@ -42,6 +43,8 @@ pub struct Session {
     pub job: Job,
     pub value_max: usize,
     pub node: Arc<Node>,
+    /// `None` unless `PMISHIM_SHARED_DIR` is set.
+    pub shared_dir: Option<Arc<SharedDir>>,
     chosen: Chosen,
     handle: Arc<JobHandle>,
     kvs: Kvs,
@@ -60,6 +63,11 @@ impl Session {
         let node = placement::join_node(&*backend, &layout)?;
         Ok(Self {
             value_max: observer.settings.value_max,
+            shared_dir: observer
+                .settings
+                .shared_dir
+                .as_ref()
+                .map(|root| Arc::new(SharedDir::new(root, &job))),
             handle: Arc::new(JobHandle::new(backend.clone(), node.clone(), observer.identity.clone())),
             kvs: Kvs::new(backend)?,
             spaces: Spaces::new(&job.name),
@@ -85,7 +93,14 @@ impl Session {
 
     /// Describes a wait in this job for the watchdog.
     pub fn wait(&self, detail: String, scope: Scope, advice: &'static str) -> Wait {
-        Wait { detail, backend: self.chosen.name, scope, advice, job: Some(self.handle.clone()) }
+        Wait {
+            detail,
+            backend: self.chosen.name,
+            scope,
+            advice,
+            job: Some(self.handle.clone()),
+            missing_members: Vec::new(),
+        }
     }
 
     /// Runs a `request` that only this node's part of the launcher has to answer, under the watchdog's eye.
@@ -97,6 +112,9 @@ impl Session {
     }
 
     fn close(&self) -> Result<()> {
+        if let Some(shared_dir) = &self.shared_dir {
+            shared_dir.leave();
+        }
         self.node.leave(self.kvs.barriers_completed() > 0);
         self.backend().finalize()
     }

@@ -110,6 +110,7 @@ impl Process {
             scope: Scope::Node,
             advice: ADVICE,
             job: None,
+            missing_members: Vec::new(),
         });
         let joined = self.join(&life_cycle.history, &watch);
         watch.end(joined.is_ok());

@@ -18,7 +18,7 @@ pub const PREFIX: &str = "PMISHIM_";
 /// Carries a parent's preput keys to the job that it spawns. No user sets it.
 pub const SPAWN_VARIABLE: &str = "PMISHIM_SPAWNED_WITH";
 const NAMES: &str =
-    "TRACE, TRACE_DIR, TRACE_RANKS, LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX";
+    "TRACE, TRACE_DIR, TRACE_RANKS, LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX, SHARED_DIR";
 
 /// What the settings need to know about a back end.
 #[derive(Clone, Copy)]
@@ -52,6 +52,8 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     pub pause: RankSet,
     pub value_max: usize,
+    /// Absolute, since the program may change its working directory.
+    pub shared_dir: Option<PathBuf>,
     /// One message for each setting that was not used.
     pub problems: Vec<String>,
 }
@@ -80,6 +82,7 @@ impl Settings {
             timeout: None,
             pause: RankSet::default(),
             value_max: 1024,
+            shared_dir: None,
             problems: Vec::new(),
         };
         for (name, value) in variables {
@@ -118,6 +121,10 @@ impl Settings {
             "TIMEOUT" => self.timeout = values::duration(&text)?,
             "PAUSE" => self.pause = values::ranks(&text)?,
             "VALUE_MAX" => self.value_max = values::value_max(&text)?,
+            "SHARED_DIR" => {
+                let path = std::path::absolute(values::path(value, privileged)?);
+                self.shared_dir = Some(path.map_err(|error| error.to_string())?);
+            }
             _ => {
                 let backend = backend_of_library_variable(name, backends)?;
                 self.libraries.push((backend, values::path(value, privileged)?));

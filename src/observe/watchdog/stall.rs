@@ -96,6 +96,12 @@ impl Stall {
     }
 
     fn cause(&mut self, wait: &Wait) -> String {
+        match &wait.job {
+            Some(job) if !wait.missing_members.is_empty() => {
+                return format!("; missing ranks: {}", job.locate(&wait.missing_members));
+            }
+            _ => {}
+        }
         if let Some(inquiry) = Inquiry::about(wait) {
             let me = self.identity.place().rank;
             let size = self.priority.size;

@@ -12,6 +12,8 @@ pub struct Wait {
     pub advice: &'static str,
     /// `None` until the job has been joined.
     pub job: Option<Arc<dyn Peers>>,
+    /// In a group's barrier, the ranks that are known not to have reached it, sorted.
+    pub missing_members: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
