@@ -5,7 +5,9 @@
 
 #[allow(unsafe_code)]
 mod abi;
+pub mod client;
 pub mod table;
+pub mod wire;
 pub mod wire1;
 
 use std::process::Command;

@@ -3,7 +3,8 @@
 
 use std::sync::{Arc, LazyLock};
 
-use pmishim::front::wire1::server::{Client, Server};
+use pmishim::front::client::Client;
+use pmishim::front::wire1::server::Server;
 use pmishim::front::{Service, Stage};
 use pmishim::session::Process;
 
@@ -12,7 +13,7 @@ static PROCESS: LazyLock<Arc<Process>> = LazyLock::new(|| Arc::new(Process::new(
 struct OneLineReplies;
 
 impl Client for OneLineReplies {
-    fn send(&mut self, reply: &[u8]) -> std::io::Result<()> {
+    fn send(&self, reply: &[u8]) -> std::io::Result<()> {
         // These two say themselves how much follows.
         if !reply.starts_with(b"cmd=pmishim ") && !reply.starts_with(b"put_ranks2hosts ") {
             assert_eq!(reply.iter().position(|&byte| byte == b'\n'), Some(reply.len() - 1));
@@ -20,12 +21,13 @@ impl Client for OneLineReplies {
         Ok(())
     }
 
-    fn reached(&mut self, _: Stage) {}
+    fn reached(&self, _: Stage) {}
 }
 
 libfuzzer_sys::fuzz_target!(|requests: &[u8]| {
     PROCESS.observer.call("PMI_Init", &[], |call| PROCESS.init(call)).unwrap();
     let service = Service { process: PROCESS.clone(), spawn_prefix: Vec::new() };
-    _ = Server::new(&service, &mut OneLineReplies).serve(&mut &requests[..]);
+    let client: Arc<dyn Client> = Arc::new(OneLineReplies);
+    _ = Server::new(&service, &client).serve(&mut &requests[..]);
     PROCESS.observer.call("PMI_Finalize", &[], |call| PROCESS.finalize(call)).unwrap();
 });

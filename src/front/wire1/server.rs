@@ -1,19 +1,14 @@
 //! Reads one client's requests, and hands each to the function that answers it. It has no socket of its own.
 
 use std::io::{self, BufRead};
+use std::sync::Arc;
 
 use super::extension;
 use super::requests::{self, Reply};
+use crate::front::client::Client;
 use crate::front::{Service, Stage};
 use crate::protocol::extension::{self as extension_protocol, Fields};
 use crate::protocol::wire1::{self, Message, REQUEST_LIMIT};
-
-/// The other end, as the server sees it.
-pub trait Client {
-    fn send(&mut self, reply: &[u8]) -> io::Result<()>;
-    /// Called before the client hears of the new stage.
-    fn reached(&mut self, stage: Stage);
-}
 
 pub enum Ending {
     HungUp,
@@ -22,13 +17,12 @@ pub enum Ending {
 
 pub struct Server<'a> {
     service: &'a Service,
-    client: &'a mut dyn Client,
-    has_greeted: bool,
+    client: &'a Arc<dyn Client>,
 }
 
 impl<'a> Server<'a> {
-    pub fn new(service: &'a Service, client: &'a mut dyn Client) -> Self {
-        Self { service, client, has_greeted: false }
+    pub fn new(service: &'a Service, client: &'a Arc<dyn Client>) -> Self {
+        Self { service, client }
     }
 
     pub fn serve(&mut self, stream: &mut impl BufRead) -> io::Result<Ending> {
@@ -79,11 +73,6 @@ impl<'a> Server<'a> {
             );
             return requests::refusal("response_to_init");
         }
-        // A script may run several programs in turn.
-        if let (true, Ok(session)) = (self.has_greeted, self.service.process.session()) {
-            session.node.begin_next_session();
-        }
-        self.has_greeted = true;
         self.client.reached(Stage::Initialized);
         requests::success("response_to_init", &[("pmi_version", b"1"), ("pmi_subversion", b"1")])
     }
