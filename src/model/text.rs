@@ -67,6 +67,19 @@ fn push_printable(text: &mut String, character: char) {
     }
 }
 
+/// The same JSON, with escapes also for those control characters that JSON allows in a string.
+pub fn printable_json(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for character in json.chars() {
+        if matches!(character, '\u{7f}'..='\u{9f}') || breaks_or_reorders_a_line(character) {
+            _ = write!(safe, "\\u{:04x}", character as u32);
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
 fn breaks_or_reorders_a_line(character: char) -> bool {
     let is_separator = matches!(character, '\u{2028}' | '\u{2029}');
     let is_bidirectional_control = matches!(
@@ -173,6 +186,14 @@ mod tests {
             assert_eq!(quoted(&text), format!("\"a\\u{{{code:x}}}b\""));
         }
         assert_eq!(printable("\u{5d0}\u{2027}\u{202f}"), "\u{5d0}\u{2027}\u{202f}");
+    }
+
+    #[test]
+    fn json_keeps_its_meaning_without_control_characters() {
+        let text = "\\\u{1b}\u{7f}\u{9b}\\\u{202e}é";
+        let json = printable_json(&serde_json::to_string(text).unwrap());
+        assert_eq!(json, r#""\\\u001b\u007f\u009b\\\u202eé""#);
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
     }
 
     #[test]

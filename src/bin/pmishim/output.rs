@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use pmishim::model::text::printable;
+use pmishim::model::text::{printable, printable_json};
 
 /// Writes a message to stderr, with control characters spelled out.
 pub fn warn(message: &str) {
@@ -28,7 +28,7 @@ fn write_to_stdout(output: &[u8]) -> io::Result<()> {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print(serde_json::to_string_pretty(value)? + "\n")
+    print(printable_json(&serde_json::to_string_pretty(value)?) + "\n")
 }
 
 /// Prints `lines`, with control characters spelled out.

@@ -99,7 +99,7 @@ impl Json {
 /// A JSON string cannot hold bytes that are not UTF-8, so those become an object.
 fn json_text(bytes: &[u8]) -> String {
     if let Ok(text) = std::str::from_utf8(bytes) {
-        return serde_json::to_string(text).unwrap_or_default();
+        return text::printable_json(&serde_json::to_string(text).unwrap_or_default());
     }
     let mut hex = String::new();
     for byte in bytes {
