@@ -14,7 +14,7 @@ const SETUP: &str = r#"
     mount -t tmpfs tmpfs /tmp
     mount -t tmpfs tmpfs /dev/shm
     export HOME=/run/home PATH=/run/bin:$PATH
-    unset TEST_LIBRARY
+    unset TEST_LIBRARY XDG_CACHE_HOME
     COMPARE='cmp "$PMI_LIBRARY" /run/library && cmp "$LD_LIBRARY_PATH/libpmi2.so.0" /run/library'
     SHOW="$COMPARE"' && echo "given $LD_LIBRARY_PATH, which is $(readlink -f "$LD_LIBRARY_PATH")"'
     show() { pmishim run -- sh -c "$SHOW"; }
@@ -56,6 +56,34 @@ tests!(
         let script =
             "show; ln home/.cache/*/libpmishim.so.0 first; show; [ first -ef home/.cache/*/libpmi.so ]";
         on_fresh_node(script)?.exits(0).is_quiet().prints(IN_CACHE);
+    }
+
+    fn copies_that_lay_unused_for_weeks_are_removed() {
+        let script = r#"
+            copy() {
+                mkdir -m 700 "$1"; touch "$1/libpmishim.so.0"; ln -s libpmishim.so.0 "$1/libpmi.so"
+                touch -d "$2 days ago" "$1/libpmishim.so.0" "$1"
+            }
+            show >/dev/null; cd $PLACE; ours=$(echo pmishim-lib-*)
+            copy pmishim-lib-0-a 40
+            copy pmishim-lib-0-b 20
+            copy pmishim-lib-0-c 40; touch -a pmishim-lib-0-c/libpmishim.so.0
+            copy pmishim-lib-0-d 40; chown 12345 pmishim-lib-0-d
+            copy pmishim-lib-0-e 40; touch pmishim-lib-0-e/notes; touch -d '40 days ago' pmishim-lib-0-e
+            copy pmishim-lib-0-kept 40
+            copy other 40; ln -s other pmishim-lib-0-f
+            show >/dev/null; test -d pmishim-lib-0-a
+            touch -d '40 days ago' $ours/libpmishim.so.0 $ours; ln $ours/libpmishim.so.0 first
+            show >/dev/null; test first -ef $ours/libpmi.so; test -n "$(find $ours -maxdepth 0 -mtime -1)"
+            echo pmishim-lib-0-?/libpmi.so pmishim-lib-0-kept/libpmi.so pmishim-lib-0-e/* | sed s/pmishim-lib-0-//g
+            test ! -e pmishim-lib-0-a
+        "#;
+        for place in ["PLACE=home/.cache", "chmod o+w home; PLACE=/tmp"] {
+            on_fresh_node(&format!("{place}; {script}"))?
+                .exits(0)
+                .is_quiet()
+                .prints_times("b/libpmi.so c/libpmi.so d/libpmi.so f/libpmi.so kept/libpmi.so e/notes", 1);
+        }
     }
 
     fn ranks_with_one_process_id_unpack_at_once() {

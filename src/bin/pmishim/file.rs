@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{Builder, TempPath};
 
-const DRAFT_PREFIX: &str = ".pmishim.";
+pub const DRAFT_PREFIX: &str = ".pmishim.";
 
 pub enum Content {
     Bytes { bytes: Cow<'static, [u8]>, mode: u32 },

@@ -5,8 +5,9 @@
 
 mod access;
 mod contents;
+mod expiry;
 
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::hash::{DefaultHasher, Hasher};
 use std::io;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
@@ -56,7 +57,11 @@ fn installed_folder() -> Option<PathBuf> {
 fn folder_name() -> String {
     let mut hasher = DefaultHasher::new();
     hasher.write(library::BYTES);
-    format!("pmishim-lib-{}-{:016x}", rustix::process::geteuid().as_raw(), hasher.finish())
+    format!("{}{:016x}", start_of_folder_name(), hasher.finish())
+}
+
+fn start_of_folder_name() -> String {
+    format!("pmishim-lib-{}-", rustix::process::geteuid().as_raw())
 }
 
 fn users_places() -> Vec<PathBuf> {
@@ -98,8 +103,7 @@ fn unpack_by_path(place: &Path, name: &str) -> Result<PathBuf> {
     let place = access::trusted_path(place)?;
     access::check_execution(&place)?;
     let folder = place.join(name);
-    create_private_folder(&folder)?;
-    access::open_private_folder(&folder)?;
+    open_our_folder(&place, &folder)?;
     contents::repair(&folder)?;
     Ok(folder)
 }
@@ -108,14 +112,19 @@ fn unpack_by_path(place: &Path, name: &str) -> Result<PathBuf> {
 /// leading to the folder that was checked, whatever is renamed.
 fn unpack_by_descriptor(place: &Path, name: &str) -> Result<PathBuf> {
     access::check_execution(place)?;
-    let folder = place.join(name);
-    create_private_folder(&folder)?;
-    let descriptor = move_to_high_number(access::open_private_folder(&folder)?)?;
+    let descriptor = move_to_high_number(open_our_folder(place, &place.join(name))?)?;
     let path = PathBuf::from(format!("/proc/self/fd/{}", descriptor.as_raw_fd()));
     contents::repair(&path)?;
     rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?;
     let _stays_open = descriptor.into_raw_fd();
     Ok(path)
+}
+
+fn open_our_folder(place: &Path, folder: &Path) -> Result<OwnedFd> {
+    let is_new = create_private_folder(folder)?;
+    let opened = File::from(access::open_private_folder(folder)?);
+    expiry::note_use(place, &opened, is_new);
+    Ok(opened.into())
 }
 
 /// A process that has the variables but not the descriptor should have nothing else under its number.
@@ -126,9 +135,11 @@ fn move_to_high_number(descriptor: OwnedFd) -> Result<OwnedFd> {
     rustix::io::fcntl_dupfd_cloexec(descriptor, lowest as i32).context("no descriptor is free")
 }
 
-fn create_private_folder(path: &Path) -> io::Result<()> {
+/// Tells whether it is new.
+fn create_private_folder(path: &Path) -> io::Result<bool> {
     match DirBuilder::new().mode(0o700).create(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        result => result,
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(error) => Err(error),
     }
 }
