@@ -26,7 +26,13 @@ tests!(
             .run(&[PMISHIM, "doctor"])?
             .exits(0)
             .prints("PMI_Init would use the singleton back end")
-            .prints("wire: passed over");
+            .never("passed over");
+        Job::alone().run(&[PMISHIM, "doctor", "--verbose"])?.exits(0).prints("wire: passed over");
+    }
+
+    fn a_rejected_library_is_shown_when_it_explains_a_fault() {
+        let job = Job::alone().env("PMIX_NAMESPACE", "job").env("PMIX_RANK", "0");
+        job.env("PMISHIM_PMIX_LIBRARY", "/absent/libpmix.so").run(&[PMISHIM, "doctor"])?.prints("unusable: ");
     }
 
     fn it_shows_workarounds_and_the_apinfo_but_no_secret() {

@@ -7,6 +7,7 @@ mod harness;
 mod runner;
 
 mod abi;
+mod bare_starts;
 mod conformance;
 mod cray;
 mod debugging;
@@ -26,6 +27,7 @@ mod node_folder;
 mod one_library;
 mod peers;
 mod pmix;
+mod programs;
 mod properties;
 mod report;
 mod run;

@@ -6,7 +6,7 @@ use crate::harness::{
 };
 
 /// The test program, built against a conda or pip prefix.
-fn built_with(prefix: &str) -> Result<String, Missing> {
+pub fn built_with(prefix: &str) -> Result<String, Missing> {
     let folder = dependency(prefix)?;
     let flags = [
         format!("-isystem{folder}/include"),
@@ -41,7 +41,7 @@ fn reduces(launcher: Launcher, configure: impl Fn(Job) -> Job, program: &str, fu
     Ok(())
 }
 
-fn intel(job: Job) -> Job {
+pub fn intel(job: Job) -> Job {
     job.env("I_MPI_THREAD_YIELD", "2")
         .env("I_MPI_SPIN_COUNT", "1")
         .env("I_MPI_PIN", "0")

@@ -3,6 +3,7 @@
 #![cfg_attr(not(test), no_main)]
 
 mod check;
+mod client;
 mod doctor;
 mod embedded;
 mod env;

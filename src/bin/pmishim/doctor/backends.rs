@@ -14,6 +14,9 @@ pub struct Backend {
     reason: String,
     libraries: Vec<Library>,
     workarounds: Vec<String>,
+    /// Whether the launcher has left any sign of it.
+    #[serde(skip)]
+    is_hinted_at: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -59,12 +62,24 @@ pub fn chosen(backends: &[Backend]) -> Option<&'static str> {
     Some(backend.name)
 }
 
-pub fn describe_all(backends: &[Backend]) -> Vec<String> {
+/// Without `is_verbose`, what was rejected is shown only where it may explain a fault.
+pub fn describe_all(backends: &[Backend], is_verbose: bool) -> Vec<String> {
+    let shows_all = is_verbose || chosen(backends).is_none();
     let mut lines = Vec::new();
+    let mut is_decided = false;
     for backend in backends {
+        if !shows_all && (is_decided || !backend.is_hinted_at) {
+            continue;
+        }
+        is_decided = backend.verdict == Verdict::Chosen;
         lines.push(format!("{}: {}: {}", backend.name, backend.verdict.text(), backend.reason));
         for library in &backend.libraries {
-            lines.push(format!("    {}", library.describe()));
+            if shows_all || !is_decided {
+                lines.push(format!("    {}", library.describe()));
+            } else if library.error.is_none() {
+                lines.push(format!("    {}", library.describe()));
+                break;
+            }
         }
         for workaround in &backend.workarounds {
             lines.push(format!("    workaround {workaround}"));
@@ -84,8 +99,9 @@ impl Backend {
             }
         }
         let (verdict, reason) = judge(&offer, &libraries);
+        let is_hinted_at = !matches!(offer.evidence, Evidence::Missing(_));
         let workarounds = if verdict == Verdict::Chosen { offer.workarounds } else { Vec::new() };
-        Self { name: offer.name, verdict, reason, libraries, workarounds }
+        Self { name: offer.name, verdict, reason, libraries, workarounds, is_hinted_at }
     }
 }
 

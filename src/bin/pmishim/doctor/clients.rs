@@ -87,8 +87,7 @@ impl Client {
                 name,
                 method: "native",
                 command: format!("LAUNCHER {program}"),
-                note: "it speaks PMIx itself. Under other launchers Open MPI 4 takes FLUX_JOB_ID=1 \
-                       OMPI_MCA_pmix=flux with `pmishim run`",
+                note: "it speaks PMIx itself. Under other launchers, use `LAUNCHER pmishim run -- PROGRAM`",
             },
             Kind::BuiltInClient => Self {
                 name,
@@ -118,6 +117,11 @@ impl Client {
                 note: "no MPI or PMI library is in sight; `run` also serves one that is static or loaded later",
             },
         }
+    }
+
+    /// Whether it is a way to start that the verdict does not name.
+    pub fn is_alternative(&self) -> bool {
+        self.method == "variable" || self.method == "preload"
     }
 
     pub fn describe(&self) -> Vec<String> {

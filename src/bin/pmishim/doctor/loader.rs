@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 
 use super::capture::capture;
 use super::providers;
+use crate::client::Environment;
 
 #[derive(Default)]
 pub struct Dependencies {
@@ -22,9 +23,12 @@ pub struct Dependency {
 }
 
 impl Dependencies {
-    pub fn of(program: &Path) -> Result<Self> {
+    pub fn of(program: &Path, environment: &Environment) -> Result<Self> {
         let mut ldd = Command::new("ldd");
         ldd.env("LC_ALL", "C").arg("-r").arg(program);
+        for name in ["LD_LIBRARY_PATH", "LD_PRELOAD"] {
+            ldd.env(name, environment.variable(name).unwrap_or_default());
+        }
         let listing = capture(&mut ldd).map_err(|why| anyhow!("ldd {why}"))?;
         let mut dependencies = Self::default();
         for line in listing.text.lines() {

@@ -2,15 +2,19 @@
 
 mod apinfo;
 mod backends;
+mod bare_start;
 mod capture;
 mod clients;
+mod contents;
 mod environment;
+mod launcher;
 mod loader;
 pub mod probe;
 mod program;
 mod providers;
+mod verdict;
 
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -22,21 +26,28 @@ use self::clients::Client;
 use self::environment::Environment;
 use self::program::Program;
 use self::providers::Providers;
+use self::verdict::Verdict;
 use crate::output;
 
-/// Show what PMI_Init would do here and why, without joining the job
+/// Tell whether a program would start under this launcher, and what PMI_Init would do here
+///
+/// It neither joins the job nor runs the program.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  pmishim doctor
-  srun -n 1 --mpi=pmix pmishim doctor ./app
+  srun -n 1 pmishim doctor ./app
+  mpirun -n 1 pmishim doctor -- python3 -m mpi4py app.py
+  pmishim doctor --verbose
 
-Run it under the launcher to see what a rank would see. The exit status is 1 if no back end could start, or
-if PROGRAM lacks a library or a symbol.")]
+Run it under the launcher to see what a rank would see. The exit status is 1 if PROGRAM would go wrong under
+this launcher without `pmishim run`, if it lacks a library or a symbol, or if no back end could start.")]
 pub struct Options {
-    /// Also show which MPI and PMI libraries this program resolves to, and how to start it
-    #[arg(value_hint = clap::ValueHint::CommandName)]
-    program: Option<PathBuf>,
+    /// The program to judge, with its wrappers and arguments. Put `--` before it if they have options
+    #[arg(value_name = "PROGRAM", value_hint = clap::ValueHint::CommandName)]
+    command: Vec<OsString>,
+    /// Also show the back ends and libraries that were rejected
+    #[arg(short, long)]
+    verbose: bool,
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
@@ -45,6 +56,7 @@ pub struct Options {
 #[derive(Serialize)]
 struct Findings {
     ok: bool,
+    verdict: Option<Verdict>,
     host: String,
     /// The back end that `PMI_Init` would use.
     backend: Option<&'static str>,
@@ -61,22 +73,24 @@ pub fn doctor(options: &Options) -> Result<ExitCode> {
     if options.json {
         output::print_json(&findings)?;
     } else {
-        output::print_lines(&findings.describe())?;
+        output::print_lines(&findings.describe(options.verbose))?;
     }
     Ok(output::exit_code(findings.ok))
 }
 
 impl Findings {
     fn gather(options: &Options) -> Result<Self> {
-        let program = match &options.program {
-            Some(path) => Some(Program::examine(path)?),
+        let program = match options.command.split_first() {
+            Some((name, arguments)) => Some(Program::examine(name.as_ref(), arguments)?),
             None => None,
         };
         let providers = Providers::new();
         let backends = backends::examine_all(&providers);
         let backend = backends::chosen(&backends);
+        let verdict = program.as_ref().map(|program| Verdict::on(program, backend));
         Ok(Self {
-            ok: backend.is_some() && program.as_ref().is_none_or(Program::can_start),
+            ok: backend.is_some() && !verdict.as_ref().is_some_and(Verdict::goes_wrong),
+            verdict,
             host: providers.host(),
             backend,
             environment: Environment::read(&providers),
@@ -88,19 +102,25 @@ impl Findings {
         })
     }
 
-    fn describe(&self) -> Vec<String> {
+    fn describe(&self, is_verbose: bool) -> Vec<String> {
         let mut lines = Vec::new();
+        if let Some(verdict) = &self.verdict {
+            lines.extend(verdict.describe());
+            lines.push(String::new());
+        }
         match self.backend {
             Some(name) => lines.push(format!("On {}, PMI_Init would use the {name} back end.", self.host)),
             None => lines.push(format!("On {}, PMI_Init would fail.", self.host)),
         }
         add_section(&mut lines, "Settings", &self.setting_problems);
         add_section(&mut lines, "Launcher", &self.environment.describe());
-        add_section(&mut lines, "Back ends, in order", &backends::describe_all(&self.backends));
+        add_section(&mut lines, "Back ends, in order", &backends::describe_all(&self.backends, is_verbose));
         if let Some(apinfo) = &self.apinfo {
             add_section(&mut lines, "Cray apinfo", &apinfo.describe());
         }
-        add_section(&mut lines, "Clients on PATH", &clients::describe_all(&self.clients));
+        if is_verbose || self.program.is_none() {
+            add_section(&mut lines, "Clients on PATH", &clients::describe_all(&self.clients));
+        }
         if let Some(program) = &self.program {
             add_section(&mut lines, "Program", &program.describe());
         }

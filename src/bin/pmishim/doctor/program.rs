@@ -1,5 +1,6 @@
 //! The section on a program: what its MPI and PMI libraries resolve to. The program is never run.
 
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,9 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::clients::{self, Client, Kind};
+use super::contents::{file_holds, is_pmishim};
 use super::loader::Dependencies;
+use crate::client::{self, Environment};
 use crate::shell;
 
 const SYMBOLS_SHOWN: usize = 10;
@@ -19,6 +22,28 @@ pub struct Program {
     missing_libraries: Vec<String>,
     undefined_symbols: Vec<String>,
     start: Client,
+    /// What `run` would take it for.
+    #[serde(serialize_with = "serialize_client")]
+    client: Option<client::Client>,
+    /// The whole command, quoted for a shell.
+    #[serde(skip)]
+    typed: String,
+}
+
+fn serialize_client<S: serde::Serializer>(
+    client: &Option<client::Client>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    let Some(client) = client else { return out.serialize_none() };
+    let fields = serde_json::json!({
+        "name": client.kind.name(),
+        "is_mpi": client.kind.is_mpi(),
+        "needs_pmix": client.kind.needs_pmix(),
+        "is_certain": client.is_certain,
+        "file": client.file.to_string_lossy(),
+        "libpmix": client.libpmix.as_ref().map(|path| path.to_string_lossy()),
+    });
+    fields.serialize(out)
 }
 
 #[derive(Serialize)]
@@ -30,12 +55,21 @@ struct Library {
 }
 
 impl Program {
-    pub fn examine(given: &Path) -> Result<Self> {
+    pub fn examine(given: &Path, arguments: &[OsString]) -> Result<Self> {
         let path = locate(given);
         if !is_executable_file(&path) {
             bail!("there is no program {}: it is absent, or not an executable file", given.display());
         }
-        let dependencies = Dependencies::of(&path)?;
+        let mut command = vec![OsString::from(&path)];
+        command.extend_from_slice(arguments);
+        let client = client::identify(&command);
+        // A script may yet change the library path, so a guessed program's libraries prove nothing.
+        let (examined, environment) = match &client {
+            Some(client) if client.is_certain => (client.file.clone(), client.environment.clone()),
+            _ => (path.clone(), Environment::default()),
+        };
+        let dependencies = Dependencies::of(&examined, &environment)?;
+        let typed = quoted_command(given, &path, arguments);
 
         let mut libraries = Vec::new();
         for dependency in dependencies.found {
@@ -47,8 +81,8 @@ impl Program {
         let start = if path.ends_with("flux") {
             clients::flux(&path)
         } else {
-            let (name, kind) = classify(&path, &libraries, &dependencies.missing);
-            Client::new(name.to_owned(), kind, &shell::quoted(&path.to_string_lossy()))
+            let (name, kind) = classify(&examined, &libraries, &dependencies.missing);
+            Client::new(name.to_owned(), kind, &quoted_command(&path, &path, arguments))
         };
         Ok(Self {
             path,
@@ -56,15 +90,42 @@ impl Program {
             missing_libraries: dependencies.missing,
             undefined_symbols: dependencies.undefined_symbols,
             start,
+            client,
+            typed,
         })
     }
 
-    pub fn can_start(&self) -> bool {
-        self.missing_libraries.is_empty() && self.undefined_symbols.is_empty()
+    pub fn client(&self) -> Option<&client::Client> {
+        self.client.as_ref()
+    }
+
+    pub fn typed(&self) -> &str {
+        &self.typed
+    }
+
+    /// Why the loader would refuse it.
+    pub fn flaw(&self) -> Option<String> {
+        if !self.missing_libraries.is_empty() {
+            return Some(format!("the loader does not find {}", self.missing_libraries.join(", ")));
+        }
+        if !self.undefined_symbols.is_empty() {
+            return Some("its libraries lack symbols that it needs (see below)".to_owned());
+        }
+        None
+    }
+
+    pub fn lacks_only_pmi(&self) -> bool {
+        !self.missing_libraries.is_empty() && self.missing_libraries.iter().all(|name| is_pmi_library(name))
     }
 
     pub fn describe(&self) -> Vec<String> {
         let mut lines = vec![self.path.display().to_string()];
+        if let Some(client) = &self.client
+            && client.file != self.path
+        {
+            let verb = if client.is_certain { "runs" } else { "seems to use" };
+            lines.push(format!("{verb} {}", client.file.display()));
+        }
         for library in &self.libraries {
             lines.push(format!("{} => {}", library.name, library.path.display()));
             for copy in &library.shadows {
@@ -84,9 +145,21 @@ impl Program {
                 self.undefined_symbols.len()
             ));
         }
-        lines.extend(self.start.describe());
+        if self.start.is_alternative() {
+            lines.extend(self.start.describe());
+        }
         lines
     }
+}
+
+/// It keeps the name that was given, unless a shell would not find the program by it.
+fn quoted_command(given: &Path, located: &Path, arguments: &[OsString]) -> String {
+    let program = if located.is_absolute() { given } else { located };
+    let mut words = vec![shell::quoted(&program.to_string_lossy())];
+    for argument in arguments {
+        words.push(shell::quoted(&argument.to_string_lossy()));
+    }
+    words.join(" ")
 }
 
 /// A bare name is sought on `PATH`, and then in the current folder.
@@ -107,7 +180,7 @@ fn is_executable_file(path: &Path) -> bool {
 /// Names the client, and tells its kind by texts that only that kind holds.
 fn classify(program: &Path, libraries: &[Library], missing: &[String]) -> (&'static str, Kind) {
     if let Some(pmi) = libraries.iter().find(|library| is_pmi_library(&library.name)) {
-        if any_holds(&[&pmi.path], "pmishim_version") {
+        if is_pmishim(&pmi.path) {
             return ("a client of pmishim", Kind::LinksPmishim);
         }
         return ("a client of another PMI library", Kind::LinksOtherPmi);
@@ -141,12 +214,5 @@ fn is_pmi_library(name: &str) -> bool {
 }
 
 fn any_holds(files: &[&Path], text: &str) -> bool {
-    for file in files {
-        if let Ok(bytes) = std::fs::read(file)
-            && String::from_utf8_lossy(&bytes).contains(text)
-        {
-            return true;
-        }
-    }
-    false
+    files.iter().any(|file| file_holds(file, text))
 }

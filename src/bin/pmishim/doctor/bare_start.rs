@@ -1,0 +1,168 @@
+//! Predicts how a client fares under a launcher with no `pmishim run` between them.
+//!
+//! The prediction is for a job of several ranks, whatever the size of the one that `doctor` is in.
+
+use std::path::Path;
+
+use super::contents::{file_holds, is_pmishim};
+use super::launcher::Launcher;
+use crate::client::{Client, Kind};
+
+const SINGLETONS: &str = "it would run as separate jobs of size 1, or fail";
+
+pub enum Prediction {
+    Starts,
+    /// With the reason.
+    GoesWrong(String),
+    /// With what it depends on.
+    Unknown(String),
+}
+
+pub struct BareStart<'a> {
+    pub client: &'a Client,
+    /// The command, as it was typed.
+    pub typed: &'a str,
+    pub launcher: &'a Launcher,
+    /// Whether pmishim's library could join this launcher's job.
+    pub can_join: bool,
+}
+
+impl BareStart<'_> {
+    pub fn predict(&self) -> Prediction {
+        match self.client.kind {
+            Kind::OpenMpi { major: ..=4 } => self.of_old_open_mpi(),
+            Kind::OpenMpi { .. } | Kind::PmixOnlyMpich | Kind::PmixClient => {
+                self.starts_if(self.launcher.has_pmix, "PMIx")
+            }
+            Kind::IntelMpi => self.of_intel_mpi(),
+            Kind::Flux => self.of_flux(),
+            Kind::Mpich | Kind::PmiClient => self.of_pmi_client(),
+        }
+    }
+
+    fn starts_if(&self, is_offered: bool, protocol: &str) -> Prediction {
+        if is_offered {
+            return Prediction::Starts;
+        }
+        let offer = self.launcher.offer();
+        Prediction::GoesWrong(format!(
+            "It speaks {protocol} and this launcher offers {offer}, so {SINGLETONS}"
+        ))
+    }
+
+    fn starts_if_wire_is_offered(&self) -> Prediction {
+        self.starts_if(self.launcher.has_wire, "the PMI wire protocol")
+    }
+
+    fn through_library(&self, library: &Path) -> Prediction {
+        if !is_pmishim(library) {
+            return Prediction::Unknown(format!("That depends on whether {} fits it", library.display()));
+        }
+        if self.can_join {
+            return Prediction::Starts;
+        }
+        Prediction::GoesWrong("It uses pmishim, which has no back end for this launcher".to_owned())
+    }
+
+    fn of_old_open_mpi(&self) -> Prediction {
+        let environment = &self.client.environment;
+        let is_under_flux = environment.has("FLUX_JOB_ID");
+        if self.launcher.has_pmix && self.value_of("OMPI_MCA_pmix") != "flux" {
+            let knows_launcher = is_under_flux
+                || environment.has("OMPI_MCA_orte_hnp_uri")
+                || environment.has("JSM_JSRUN_PORT")
+                || environment.has("ALPS_APP_PE")
+                || self.launcher.is_slurm_step;
+            if knows_launcher {
+                return Prediction::Starts;
+            }
+            return Prediction::GoesWrong(
+                "It uses PMIx only under launchers that it knows, so it would run as separate jobs of size 1"
+                    .to_owned(),
+            );
+        }
+        if is_under_flux
+            && self.client.has_pmix_component("flux")
+            && let Some(library) = environment.variable("FLUX_PMI_LIBRARY_PATH")
+        {
+            return self.through_library(Path::new(&library));
+        }
+        let slurm_component = if self.launcher.has_wire { "s2" } else { "s1" };
+        if (self.launcher.is_slurm_step && self.client.has_pmix_component(slurm_component))
+            || (self.launcher.is_cray && self.client.has_pmix_component("cray"))
+        {
+            return Prediction::Unknown("That depends on its own component for this launcher".to_owned());
+        }
+        self.starts_if(false, "PMIx")
+    }
+
+    fn of_intel_mpi(&self) -> Prediction {
+        if let Some(library) = self.client.environment.variable("I_MPI_PMI_LIBRARY") {
+            let library = self.client.find_library(&library).unwrap_or(library.into());
+            return self.through_library(&library);
+        }
+        // Recent releases load libpmix.so by themselves if Slurm says that it serves PMIx.
+        let wants_pmix = self.value_of("I_MPI_PMI") == "pmix"
+            || (self.value_of("SLURM_MPI_TYPE").starts_with("pmix") && self.mpi_holds("SLURM_MPI_TYPE"));
+        if self.launcher.has_pmix && wants_pmix && self.client.find_library("libpmix.so".as_ref()).is_some() {
+            return Prediction::Starts;
+        }
+        self.starts_if_wire_is_offered()
+    }
+
+    fn of_flux(&self) -> Prediction {
+        if self.launcher.has_wire {
+            return Prediction::Starts;
+        }
+        if let Some(library) = self.client.find_library("libpmi2.so".as_ref())
+            && is_pmishim(&library)
+        {
+            return self.through_library(&library);
+        }
+        let names_library = self.client.environment.has("PMI_LIBRARY") || self.typed.contains("boot-method");
+        if names_library || self.launcher.is_slurm_step || self.launcher.is_cray {
+            return Prediction::Unknown("That depends on the PMI library that it loads".to_owned());
+        }
+        self.starts_if_wire_is_offered()
+    }
+
+    fn of_pmi_client(&self) -> Prediction {
+        let version = self.value_of("MPIR_CVAR_PMI_VERSION");
+        let is_automatic = version.is_empty() || version == "auto";
+        // MPICH 5 chooses PMIx when it sees this variable, even if it was built without.
+        let chooses_pmix = is_automatic && self.launcher.has_pmix && self.mpi_holds("PMIX_NAMESPACE");
+        let has_pmix = self.client.libpmix.is_some();
+
+        if self.client.mpi_library.is_some() && has_pmix && (chooses_pmix || version == "x") {
+            return self.starts_if(self.launcher.has_pmix, "PMIx");
+        }
+        if chooses_pmix && (self.client.pmi_library.is_some() || self.launcher.has_wire) {
+            return Prediction::GoesWrong(
+                "MPICH 5 would see PMIX_NAMESPACE and fail before it calls PMI, unless it is given \
+                 MPIR_CVAR_PMI_VERSION=1"
+                    .to_owned(),
+            );
+        }
+        if let Some(library) = &self.client.pmi_library {
+            // A vendor's library works only under that vendor's launcher.
+            let is_hopeless =
+                !self.launcher.has_wire && !self.launcher.is_slurm_step && !self.launcher.is_cray;
+            if is_hopeless && !has_pmix && !is_pmishim(library) {
+                return self.starts_if(false, &format!("PMI through {}", library.display()));
+            }
+            return self.through_library(library);
+        }
+        if self.client.mpi_library.is_none() && has_pmix && self.launcher.has_pmix {
+            return Prediction::Unknown("That depends on whether it chooses PMIx".to_owned());
+        }
+        self.starts_if_wire_is_offered()
+    }
+
+    fn value_of(&self, variable: &str) -> String {
+        self.client.environment.variable(variable).unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    fn mpi_holds(&self, text: &str) -> bool {
+        self.client.mpi_library.as_ref().is_some_and(|library| file_holds(library, text))
+    }
+}
