@@ -37,6 +37,7 @@ mod run_signals;
 mod scale;
 mod selection;
 mod self_checks;
+mod sites;
 mod stalls;
 mod trace;
 mod unpacking;

@@ -1,6 +1,6 @@
 //! The variables that point programs at the library. `run`, `env` and the modulefile all set them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use crate::library;
@@ -28,6 +28,9 @@ impl Setting {
         if !self.prepends || present.is_empty() {
             return value;
         }
+        if self.name == "PATH" && self.has_the_first_command(&present) {
+            return present;
+        }
         for other in std::env::split_paths(&present) {
             if other != self.path {
                 value.push(":");
@@ -35,6 +38,12 @@ impl Setting {
             }
         }
         value
+    }
+
+    /// Then `PATH` is left as it is: moving a folder such as /usr/bin forward would hide the user's own tools.
+    fn has_the_first_command(&self, search_path: &OsStr) -> bool {
+        let first = std::env::split_paths(search_path).find(|folder| folder.join("pmishim").is_file());
+        first.as_ref() == Some(&self.path)
     }
 }
 
@@ -55,5 +64,11 @@ pub fn settings(folder: &Path) -> Vec<Setting> {
 pub fn installed_settings(prefix: &Path) -> Vec<Setting> {
     let mut all = settings(&prefix.join("lib"));
     all.push(Setting::prepend("PKG_CONFIG_PATH", prefix.join("lib/pkgconfig")));
+    all.extend(command_settings(prefix));
     all
+}
+
+/// What gives only the command, and so leaves the system's libpmi in place.
+pub fn command_settings(prefix: &Path) -> Vec<Setting> {
+    vec![Setting::prepend("PATH", prefix.join("bin"))]
 }

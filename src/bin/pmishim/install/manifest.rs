@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::{manual, modules};
 use crate::file::Content;
 use crate::library;
 use crate::shell::backslashed;
-use crate::variables::{self, Setting};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PMI_HEADER: &[u8] = include_bytes!("../../../../include/pmi.h");
@@ -39,15 +39,20 @@ pub fn entries(prefix: &Path) -> Result<Vec<Entry>> {
         file("include/slurm/pmi.h", PMI_HEADER, DATA),
         file("include/slurm/pmi2.h", PMI2_HEADER, DATA),
         file("lib/pkgconfig/pmishim.pc", pkg_config(prefix).into_bytes(), DATA),
-        file("share/modulefiles/pmishim", modulefile(prefix).into_bytes(), DATA),
         file("share/pmishim/ltrace/pmi.conf", LTRACE_PROTOTYPES, DATA),
         file("share/pmishim/ltrace/pmi-ltrace", LTRACE_SCRIPT, EXECUTABLE),
         link("bin/pmi-ltrace", "../share/pmishim/ltrace/pmi-ltrace"),
     ]);
+    for (path, text) in modules::files(prefix) {
+        entries.push(file(path, text.into_bytes(), DATA));
+    }
+    for page in manual::pages()? {
+        entries.push(file(Path::new("share/man/man1").join(page.file_name), page.text, DATA));
+    }
     Ok(entries)
 }
 
-fn file(path: &str, bytes: impl Into<Cow<'static, [u8]>>, mode: u32) -> Entry {
+fn file(path: impl Into<PathBuf>, bytes: impl Into<Cow<'static, [u8]>>, mode: u32) -> Entry {
     Entry { path: path.into(), content: Content::Bytes { bytes: bytes.into(), mode } }
 }
 
@@ -73,19 +78,4 @@ fn pkg_config(prefix: &Path) -> String {
          Cflags: -I${{includedir}}\n\
          Libs: -L${{libdir}} -Wl,-rpath,${{libdir}} -lpmishim\n"
     )
-}
-
-fn modulefile(prefix: &Path) -> String {
-    const SPECIAL_TO_TCL: &str = "\\\"$[]";
-    let mut settings = variables::installed_settings(prefix);
-    settings.push(Setting::prepend("PATH", prefix.join("bin")));
-
-    let mut text = String::from("#%Module1.0\n");
-    text.push_str(&format!("module-whatis \"pmishim {VERSION}: PMI-1 and PMI-2 under any launcher\"\n"));
-    for setting in settings {
-        let command = if setting.prepends { "prepend-path" } else { "setenv" };
-        let path = backslashed(&setting.path.to_string_lossy(), SPECIAL_TO_TCL);
-        text.push_str(&format!("{command} {} \"{path}\"\n", setting.name));
-    }
-    text
 }

@@ -2,6 +2,8 @@
 
 mod foreign;
 mod manifest;
+mod manual;
+mod modules;
 
 use std::fs;
 use std::io;
@@ -15,7 +17,8 @@ use crate::{output, prefix, shell};
 
 /// Install the library, its headers and this command
 ///
-/// Also installs the names libpmi and libpmi2, a pkg-config file, the ltrace files and a modulefile.
+/// Also installs the names libpmi and libpmi2, a pkg-config file, the ltrace files, manual pages and
+/// modulefiles.
 /// With DESTDIR set, the files go under that folder and still name the prefix.
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -54,6 +57,7 @@ pub fn install(options: &Options) -> Result<ExitCode> {
         write(&path, &entry.content).with_context(|| format!("cannot install {}", path.display()))?;
         files.push(path);
     }
+    modules::remove_other_versions(&root).context("cannot remove an older version's modulefile")?;
 
     if options.json {
         output::print_json(&Installed { prefix, files })?;
