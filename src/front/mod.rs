@@ -9,6 +9,7 @@ pub mod client;
 pub mod table;
 pub mod wire;
 pub mod wire1;
+pub mod wire2;
 
 use std::process::Command;
 use std::sync::Arc;
@@ -39,8 +40,8 @@ pub struct Service {
 }
 
 impl Service {
-    /// Runs as `PMI_Spawn_multiple`.
-    fn spawn(&self, mut spawn: Spawn) -> Result<()> {
+    /// The same programs, each behind `pmishim run`.
+    fn served(&self, mut spawn: Spawn) -> Spawn {
         for program in &mut spawn.programs {
             // An empty command must stay so, to be refused.
             if !program.command.is_empty() {
@@ -51,6 +52,12 @@ impl Service {
                 program.arguments = words;
             }
         }
+        spawn
+    }
+
+    /// Runs as `PMI_Spawn_multiple`.
+    fn spawn(&self, spawn: Spawn) -> Result<()> {
+        let spawn = self.served(spawn);
         let args = [("count", (spawn.programs.len() as u32).into())];
         self.process.call("PMI_Spawn_multiple", &args, |session, call| session.spawn(call, &spawn))
     }
@@ -63,6 +70,6 @@ pub trait Front {
 
     fn program_started(&mut self);
 
-    /// The program has ended.
-    fn finish(&mut self) -> Stage;
+    /// The program has ended, with `status` as a shell gives it.
+    fn finish(&mut self, status: i32) -> Stage;
 }

@@ -2,3 +2,4 @@
 
 pub mod extension;
 pub mod wire1;
+pub mod wire2;

@@ -1,6 +1,6 @@
 //! PMI-2's job and node attributes.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Session, limits, not_initialized};
 use crate::model::error::Result;
@@ -17,6 +17,26 @@ impl Session {
     }
 
     pub fn node_attribute(&self, call: &Call<'_>, name: &[u8], wait: bool) -> Result<Option<Vec<u8>>> {
+        self.find_node_attribute(call, name, if wait { Some(&self.is_closing) } else { None })
+    }
+
+    /// Waits on behalf of a client, which may finalize or die while the session goes on.
+    pub fn await_node_attribute(
+        &self,
+        call: &Call<'_>,
+        name: &[u8],
+        is_cancelled: &AtomicBool,
+    ) -> Result<Option<Vec<u8>>> {
+        self.find_node_attribute(call, name, Some(is_cancelled))
+    }
+
+    /// Looks once, or else until the flag `wait_until` is set.
+    fn find_node_attribute(
+        &self,
+        call: &Call<'_>,
+        name: &[u8],
+        wait_until: Option<&AtomicBool>,
+    ) -> Result<Option<Vec<u8>>> {
         const ADVICE: &str = "No rank on this node has put it: the one that should is slow, has exited, \
             or does not share this rank's /dev/shm and temporary folder";
         limits::check_key(name)?;
@@ -31,11 +51,12 @@ impl Session {
         let backoff = Backoff::start();
         loop {
             let value = self.node.attribute(name)?;
-            if value.is_some() || !wait {
+            if value.is_some() || wait_until.is_none() {
                 watch.end(true);
                 return Ok(value);
             }
-            if self.is_closing.load(Ordering::Relaxed) {
+            let is_cancelled = wait_until.is_some_and(|flag| flag.load(Ordering::Relaxed));
+            if is_cancelled || self.is_closing.load(Ordering::Relaxed) {
                 return Err(not_initialized());
             }
             backoff.sleep();

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use pmishim::front::client::Client;
+use pmishim::front::client::{Abort, Client};
 use pmishim::front::wire1::server::Server;
 use pmishim::front::{Service, Stage};
 use pmishim::session::Process;
@@ -22,6 +22,8 @@ impl Client for OneLineReplies {
     }
 
     fn reached(&self, _: Stage) {}
+
+    fn abort(&self, _: Abort) {}
 }
 
 libfuzzer_sys::fuzz_target!(|requests: &[u8]| {

@@ -1,6 +1,7 @@
 //! The socket on `PMI_FD`, and the thread that serves a wire protocol on it.
 
 mod client;
+mod versions;
 
 use std::io::{self, BufReader};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use self::client::SocketClient;
 use super::client::Client;
-use super::wire1::server::{Ending, Server};
+use super::wire1::server::Ending;
 use super::{Front, OWN_FAILURE, Service, Stage};
 use crate::model::error::{Error, Result};
 use crate::model::job::Job;
@@ -52,8 +53,8 @@ impl WireFront {
 
 fn serve(service: &Service, mut requests: BufReader<Socket>, client: Arc<dyn Client>) {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    match Server::new(service, &client).serve(&mut requests) {
-        Ok(Ending::HungUp) => {}
+    match versions::serve(service, &client, &mut requests) {
+        Ok(Ending::HungUp | Ending::Version2) => {}
         Ok(Ending::Abort { code, message }) => {
             service.process.traced_abort("PMI_Abort", "code", code, Some(&message))
         }
@@ -81,10 +82,11 @@ impl Front for WireFront {
         self.programs_end = None;
     }
 
-    fn finish(&mut self) -> Stage {
+    fn finish(&mut self, status: i32) -> Stage {
         // Its last request may be an abort, whose code counts. The server may also be in a barrier for ever.
         self.socket.stop_receiving();
         _ = self.served.recv_timeout(Duration::from_millis(500));
+        self.client.program_ended(status);
         self.client.stage()
     }
 }

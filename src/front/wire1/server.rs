@@ -12,7 +12,12 @@ use crate::protocol::wire1::{self, Message, REQUEST_LIMIT};
 
 pub enum Ending {
     HungUp,
-    Abort { code: i32, message: Vec<u8> },
+    /// The client asks for PMI-2, and has had no reply.
+    Version2,
+    Abort {
+        code: i32,
+        message: Vec<u8>,
+    },
 }
 
 pub struct Server<'a> {
@@ -29,6 +34,7 @@ impl<'a> Server<'a> {
         while let Some(request) = Message::read(stream, REQUEST_LIMIT)? {
             let process = &self.service.process;
             let reply = match request.field("cmd") {
+                Some(b"init") if request.field("pmi_version") == Some(b"2") => return Ok(Ending::Version2),
                 Some(b"init") => self.greet(&request),
                 Some(b"get_maxes") => requests::maxes(process),
                 Some(b"get_appnum") => requests::appnum(process),
@@ -67,10 +73,7 @@ impl<'a> Server<'a> {
 
     fn greet(&mut self, request: &Message) -> Reply {
         if request.field("pmi_version").unwrap_or(b"1") != b"1" {
-            log::error!(
-                "the program asks for version 2 of the wire protocol, and only version 1 is served. For MPICH \
-                 set MPIR_CVAR_PMI_VERSION=1"
-            );
+            log::error!("the program sent {}, and only versions 1 and 2 are served", request.excerpt());
             return requests::refusal("response_to_init");
         }
         self.client.reached(Stage::Initialized);

@@ -11,12 +11,16 @@ use pmishim::sys;
 pub const CANNOT_EXECUTE: i32 = 126;
 pub const NOT_FOUND: i32 = 127;
 
-/// Leaves the job or ends it, and returns the command's exit status.
-pub fn conclude(process: &Process, size: u32, stage: Stage, status: ExitStatus) -> i32 {
-    let code = match status.signal() {
+pub fn shell_status(status: ExitStatus) -> i32 {
+    match status.signal() {
         Some(signal) => 128 + signal,
         None => status.code().unwrap_or(OWN_FAILURE),
-    };
+    }
+}
+
+/// Leaves the job or ends it, and returns the command's exit status.
+pub fn conclude(process: &Process, size: u32, stage: Stage, status: ExitStatus) -> i32 {
+    let code = shell_status(status);
     process.observer.tracer.program_ended(code, stage != Stage::Silent);
     if size > 1 && leaves_others_waiting(process, stage, status) {
         let message =

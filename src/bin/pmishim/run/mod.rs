@@ -18,10 +18,11 @@ use pmishim::sys::startup::Inherited;
 
 use self::ending::{CANNOT_EXECUTE, NOT_FOUND};
 
-/// Run a program under any launcher, by serving it the PMI-1 wire protocol
+/// Run a program under any launcher, by serving it the PMI wire protocols
 ///
-/// Joins the launcher's job and answers the program on PMI_FD, which is what MPICH, MVAPICH, Intel MPI and
-/// Flux speak. A program that links or loads a PMI library is given pmishim's.
+/// Joins the launcher's job and answers the program on PMI_FD, in PMI-1 as MPICH, MVAPICH, Intel MPI and
+/// Flux speak it, or in PMI-2 as Slurm's client does. A program that links or loads a PMI library is given
+/// pmishim's.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -63,7 +64,7 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     };
     let mut stage = Stage::Silent;
     for front in &mut fronts {
-        stage = stage.max(front.finish());
+        stage = stage.max(front.finish(ending::shell_status(status)));
     }
     ending::conclude(&process, size, stage, status)
 }
