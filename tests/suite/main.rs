@@ -32,6 +32,7 @@ mod properties;
 mod report;
 mod run;
 mod run_limits;
+mod run_pmi2;
 mod run_protocol;
 mod run_signals;
 mod scale;
