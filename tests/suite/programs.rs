@@ -172,6 +172,8 @@ tests!(
             mpi other; mpi open -DOPEN_MPI; mpi pmix -DMPICH {libpmix}; library mpich/libmpich.so.1 -DMPICH
             for name in other pmix; do program on-$name $name/libmpi.so.1 -Wl,-rpath,$PWD/$name; done
             program two open/libmpi.so.1 mpich/libmpich.so.1 -Wl,-rpath,$PWD/open:$PWD/mpich
+            program mixed mpich/libmpich.so.1 {libpmix} -Wl,-rpath,$PWD/mpich
+            program mixed-open open/libmpi.so.1 $LIBRARY -Wl,-rpath,$PWD/open
             echo 'int PMIx_Init(); int main() {{ return PMIx_Init(); }}' | cc -o pmix-client -xc - -xnone {libpmix}
             echo 'int PMI_Init(); int main() {{ return PMI_Init(); }}' | cc -o pmi-client -xc - -xnone $LIBRARY
             echo 'const char *a = "PMI_FD", *b = "cmd=get_my_kvsname"; int main() {{}}' | cc -s -o wire-client -xc -
@@ -181,6 +183,8 @@ tests!(
             ("./on-other", "none"),
             ("./two", "none"),
             ("./on-pmix", "MPICH built for PMIx"),
+            ("./mixed", "MPICH?"),
+            ("./mixed-open", "Open MPI 3?"),
             ("./pmix-client", "a PMIx client"),
             ("./pmi-client", "a PMI client"),
             ("./wire-client", "a PMI client"),

@@ -205,9 +205,9 @@ impl<'a> Linkage<'a> {
         }
 
         let speaks_both = match client.kind {
-            Kind::PmiClient => self.libpmix_name.is_some(),
             Kind::PmixClient => has_wire_client(self.program),
-            _ => false,
+            Kind::OpenMpi { .. } | Kind::PmixOnlyMpich => self.links_pmi,
+            _ => self.libpmix_name.is_some(),
         };
         // A library that is missing here could be an MPI.
         if speaks_both || (self.lacks_library && self.mpis.is_empty()) {
