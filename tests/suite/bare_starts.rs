@@ -80,6 +80,13 @@ tests!(
         job.run(&[PMISHIM, "doctor", &built_with("impi")?])?.exits(0).prints("starts as typed");
     }
 
+    fn one_rank_without_a_server_is_no_sign_that_pmishim_would_fail() {
+        let job = SlurmLibpmi.with(ONE_RANK);
+        let doctor = [PMISHIM, "doctor", &built_with("impi")?];
+        job.run(&doctor)?.exits(1).prints("Type: LAUNCHER pmishim run").never("no back end");
+        job.env("I_MPI_PMI_LIBRARY", LIBRARY).run(&doctor)?.exits(0).prints("run doctor on two");
+    }
+
     fn a_linked_mpich_5_needs_its_variable_under_pmix() {
         let workshop = Workshop::with(
             "mpi lib -DMPICH $LIBRARY; ln -s $LIBRARY lib/libpmishim.so.0

@@ -23,8 +23,8 @@ pub struct BareStart<'a> {
     /// The command, as it was typed.
     pub typed: &'a str,
     pub launcher: &'a Launcher,
-    /// Whether pmishim's library could join this launcher's job.
-    pub can_join: bool,
+    /// The one that pmishim's library would use.
+    pub backend: Option<&'a str>,
 }
 
 impl BareStart<'_> {
@@ -58,10 +58,15 @@ impl BareStart<'_> {
         if !is_pmishim(library) {
             return Prediction::Unknown(format!("That depends on whether {} fits it", library.display()));
         }
-        if self.can_join {
-            return Prediction::Starts;
+        match self.backend {
+            None => {
+                Prediction::GoesWrong("It uses pmishim, which has no back end for this launcher".to_owned())
+            }
+            Some("singleton") => Prediction::Unknown(
+                "It uses pmishim, which needs no launcher for one rank: run doctor on two".to_owned(),
+            ),
+            Some(_) => Prediction::Starts,
         }
-        Prediction::GoesWrong("It uses pmishim, which has no back end for this launcher".to_owned())
     }
 
     fn of_old_open_mpi(&self) -> Prediction {

@@ -2,10 +2,9 @@
 
 use std::os::unix::fs::FileTypeExt;
 
-use crate::client::Environment;
+use pmishim::settings::launcher::slurm_step;
 
-/// Slurm's batch, interactive and external steps have numbers from here on, and start no parallel job.
-const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+use crate::client::Environment;
 
 pub struct Launcher {
     pub has_wire: bool,
@@ -22,7 +21,7 @@ impl Launcher {
             has_wire: has_pmi_socket(&environment) || environment.has("PMI_PORT"),
             has_pmix: environment.has("PMIX_NAMESPACE"),
             is_cray: environment.has("PALS_APID") || environment.has("ALPS_APP_PE"),
-            is_slurm_step: is_slurm_step(&environment),
+            is_slurm_step: slurm_step().is_some(),
         };
         if launcher.has_wire || launcher.has_pmix || launcher.is_cray || launcher.is_slurm_step {
             return Some(launcher);
@@ -50,10 +49,6 @@ impl Launcher {
 fn has_pmi_socket(environment: &Environment) -> bool {
     let Some(descriptor) = number_in(environment, "PMI_FD") else { return false };
     std::fs::metadata(format!("/proc/self/fd/{descriptor}")).is_ok_and(|file| file.file_type().is_socket())
-}
-
-fn is_slurm_step(environment: &Environment) -> bool {
-    number_in(environment, "SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP)
 }
 
 fn number_in(environment: &Environment, name: &str) -> Option<u32> {

@@ -52,11 +52,10 @@ impl Verdict {
             return Self { start: Start::NoLauncher, text, command: with_run, caveat };
         };
 
-        let can_join = backend.is_some_and(|name| name != "singleton");
-        if !can_join {
+        if backend.is_none() {
             caveat = Some("But pmishim has no back end for this launcher either: see below.");
         }
-        match (BareStart { client, typed, launcher: &launcher, can_join }).predict() {
+        match (BareStart { client, typed, launcher: &launcher, backend }).predict() {
             Prediction::Starts => Self {
                 start: Start::Works,
                 text: format!("{what}, and starts as typed under this launcher."),
