@@ -39,8 +39,10 @@ tests!(
 
     fn one_rank_alone_can_ask_which_ranks_each_host_has() {
         let script = format!("{RAW_CLIENT}{RANK_3_ASKS_FOR_HOSTS}");
-        let hosts = "2 n1 0,1,2, 2 n2 3,4, ";
-        for launcher in [Hydra, SlurmPmix] {
+        // Hydra names no hosts.
+        for (launcher, hosts) in
+            [(Hydra, "6 node-0 0,1,2, 2 n2 3,4, "), (SlurmPmix, "2 n1 0,1,2, 2 n2 3,4, ")]
+        {
             let job = launcher.with(Placement::UNEVEN).time_limit(30);
             let outcome = job.run(&[PMISHIM, "run", "bash", "-c", &script])?;
             // The count of bytes may take in the line's end.

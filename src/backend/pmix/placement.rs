@@ -27,6 +27,14 @@ pub fn host_of(pmix: &Client, rank: u32) -> Option<String> {
 
 /// The ranks on this node, sorted.
 pub fn neighbours(pmix: &Client, size: u32) -> Option<Vec<u32>> {
+    match local_peers(pmix, size) {
+        Some(ranks) => Some(ranks),
+        // Open MPI 4's first node does not give them to a client with the hash store.
+        None => Some(from_hosts(pmix, size)?.neighbours(pmix.rank())),
+    }
+}
+
+fn local_peers(pmix: &Client, size: u32) -> Option<Vec<u32>> {
     let mut ranks = Vec::new();
     for rank in job_text(pmix, RANK_WILDCARD, "pmix.lpeers")?.split(|&byte| byte == b',') {
         let rank: u32 = text::number(rank)?;
