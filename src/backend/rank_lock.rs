@@ -21,7 +21,7 @@ impl RankLock {
         if let Some(token) = launcher::rank_token() {
             match NameLock::take(&token) {
                 Ok(lock) => locks.push(lock),
-                // Two jobs inside one Slurm step can have the same variables. Then the socket has decided.
+                // Two jobs of Hydra's can have the same variables. Then the socket has decided.
                 Err(_) if !locks.is_empty() => {}
                 Err(holder) => return Err(refusal(holder)),
             }

@@ -195,12 +195,12 @@ pub fn launch_token() -> String {
 /// Text that is the same for a rank and for the programs that it runs. `None` if no variable tells this
 /// launch from another.
 pub fn rank_token() -> Option<String> {
-    let mut token = format!("{:?}\n{}", launch_name(), launch_token());
-    if launch_name().is_none() && !is_set("PMI_PORT") {
-        // Unrelated jobs have the same descriptor and rank.
-        variable("PMI_FD")?;
-        token += &super::nesting::innermost_daemon()?.pid.to_string();
+    // A stray PMI_FD is no launch. Hydra's comes with MPI_LOCALRANKID.
+    let is_hydras = is_set("PMI_FD") && is_set("MPI_LOCALRANKID");
+    if launch_name().is_none() && !is_set("PMI_PORT") && !is_hydras {
+        return None;
     }
+    let mut token = format!("{:?}\n{}", launch_name(), launch_token());
     for name in ["PMIX_NAMESPACE", "PMIX_SERVER_URI4", "PMI_FD", "SLURM_JOB_ID", "SLURM_STEP_ID"] {
         token += &format!("\n{}", variable(name).unwrap_or_default());
     }
