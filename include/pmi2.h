@@ -108,7 +108,7 @@ int PMI2_Info_GetSize(int *size);
 int PMI2_KVS_Put(const char *key, const char *value);
 /* A full barrier. */
 int PMI2_KVS_Fence(void);
-/* A `job` that is NULL or unknown means this one. `source` is only a hint, and may be wrong or
+/* A `job` that is NULL or was never connected means this one. `source` is only a hint, and may be wrong or
  * PMI2_ID_NULL. `found_length`, which may be NULL, gets the value's length without the NUL. If the buffer is
  * too short, it gets the beginning of the value, the call succeeds, and `found_length` is negated. */
 int PMI2_KVS_Get(const char *job, int source, const char *key, char *value, int length, int *found_length);
@@ -130,11 +130,16 @@ int PMI2_Nameserv_publish(const char *service, const void *info, const char *por
 int PMI2_Nameserv_lookup(const char *service, const void *info, char *port, int length);
 int PMI2_Nameserv_unpublish(const char *service, const void *info);
 
-/* These three fail with PMI2_FAIL. PMI_Spawn_multiple in pmi.h can spawn. `infos` and `preput` take
- * lists of either form of info item. */
+/* Like PMI_Spawn_multiple in pmi.h. `infos` has an array of items for each program. `preput` is an array of
+ * PMI2_keyval_t, or of pointers to MPID_Info. The two forms cannot be told apart, so a call with any item
+ * fails unless PMISHIM_PMI2_INFO is `mpich` or `slurm`. `job`, which may be NULL, needs 16 bytes. It gets an
+ * id for PMI2_Job_Connect, which PMI2_Job_GetId then gives in the new job. */
 int PMI2_Job_Spawn(int count, const char *commands[], int argcs[], const char **argvs[], const int maxprocs[],
                    const int info_sizes[], const void *infos, int preput_count, const void *preput,
                    char *job, int job_length, int errors[]);
+/* Lets this rank pass `job` to PMI2_KVS_Get. It is not collective, and `connection` is never used.
+ * The other job's puts show once it has fenced, and while their rank runs. They are those that a rank fences
+ * after it has called this function itself, or all if the job's id came from PMI2_Job_Spawn. */
 int PMI2_Job_Connect(const char *job, PMI2_Connect_comm_t *connection);
 int PMI2_Job_Disconnect(const char *job);
 

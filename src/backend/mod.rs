@@ -4,6 +4,7 @@
 //! [`Backend`], which is the joined job. [`table`] lists them.
 
 pub mod cray;
+pub mod group;
 pub mod keyed;
 pub mod pmix;
 pub mod provider;
@@ -17,6 +18,7 @@ mod wire;
 
 use std::sync::Arc;
 
+use self::group::GroupBarrier;
 use crate::model::error::{Error, Result, Status};
 use crate::model::job::{Job, Spawn};
 use crate::model::layout::Layout;
@@ -96,13 +98,19 @@ pub trait Backend: Send + Sync {
     /// Contributes `object`, and returns once every rank has reached barrier `number`, counted from 1.
     fn barrier(&self, number: u32, object: &[u8], delivered: Sink<'_>) -> Result<()>;
 
+    /// Whether [`group_barrier`](Self::group_barrier) works for every group. If not, the session finds a way.
     fn has_group_barriers(&self) -> bool {
         false
     }
 
-    /// A barrier among `ranks`, which are sorted, after which they have each other's `object`.
-    fn group_barrier(&self, _ranks: &[u32], _tag: &[u8], _object: &[u8], _delivered: Sink<'_>) -> Result<()> {
-        Err(no_group_barriers())
+    /// Whether the other end is a session too, which gets every group's barrier and finds the way itself.
+    fn forwards_group_barriers(&self) -> bool {
+        false
+    }
+
+    /// Waits for the other members, and delivers the object of each.
+    fn group_barrier(&self, _barrier: &mut GroupBarrier<'_>, _delivered: Sink<'_>) -> Result<()> {
+        Err(Error::unsupported("a barrier among some ranks", "this launcher has only one for the whole job"))
     }
 
     /// Which of `ranks` have reached barrier `number`, if the launcher can tell. Takes a few seconds at most.
@@ -112,6 +120,11 @@ pub trait Backend: Send + Sync {
 
     /// Whether a stalled barrier is reported by the other end, which knows more.
     fn reports_stalls(&self) -> bool {
+        false
+    }
+
+    /// If not, the session tries whether the next three work.
+    fn is_sure_of_name_service(&self) -> bool {
         false
     }
 
@@ -126,15 +139,17 @@ pub trait Backend: Send + Sync {
     fn finalize(&self) -> Result<()>;
 }
 
+const WHO_CAN_SPAWN: &str = "MPICH's mpiexec, Open MPI's mpirun and srun --mpi=pmi2 can spawn";
+
+fn cannot_spawn(why: &str) -> Error {
+    Error::unsupported("spawning", why).with_advice(WHO_CAN_SPAWN)
+}
+
 /// `answer` is what the launcher said, if anything.
-fn not_published(service: &[u8], answer: Option<String>) -> Error {
+pub fn not_published(service: &[u8], answer: Option<String>) -> Error {
     let mut message = format!("no service {} is published", quoted(service));
     if let Some(answer) = answer {
         message += &format!(": {answer}");
     }
     Error::quiet(Status::Fail, message)
-}
-
-pub fn no_group_barriers() -> Error {
-    Error::unsupported("a barrier among some ranks", "this launcher has only one for the whole job")
 }

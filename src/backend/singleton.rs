@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::provider::{Evidence, Joining, Provider};
-use super::{Backend, Exchange, Sink, cray, not_published};
+use super::{Backend, Exchange, Sink, cannot_spawn, cray, not_published};
 use crate::model::error::{Error, Result};
 use crate::model::job::{Job, Spawn};
 use crate::model::layout::Layout;
@@ -74,6 +74,10 @@ impl Backend for Alone {
         Ok(())
     }
 
+    fn is_sure_of_name_service(&self) -> bool {
+        true
+    }
+
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()> {
         let mut services = self.services.lock();
         if services.contains_key(service) {
@@ -95,7 +99,7 @@ impl Backend for Alone {
     }
 
     fn spawn(&self, _: &Spawn) -> Result<()> {
-        Err(Error::unsupported("spawning", "no launcher started this process"))
+        Err(cannot_spawn("no launcher started this process"))
     }
 
     fn abort(&self, _: i32, _: &[u8]) {}

@@ -37,6 +37,9 @@ pub struct Service {
     pub process: Arc<Process>,
     /// The words that go before a spawned program's, so that it is served as well.
     pub spawn_prefix: Vec<Vec<u8>>,
+    /// MPICH 5 uses group barriers only if it is told PMI 1.2. Flux's client sends the very same request, and
+    /// fails unless it is told 1.1.
+    pub program_accepts_version_1_2: bool,
 }
 
 impl Service {

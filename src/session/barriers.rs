@@ -1,10 +1,9 @@
 //! Barriers of the whole job and of groups.
 
+use super::meeting::{group_id, nowhere_to_meet};
 use super::{LAUNCHER_IS_SILENT, Session};
-use crate::backend::no_group_barriers;
 use crate::model::error::{Error, Result, Status};
 use crate::model::job::Group;
-use crate::model::text::quoted;
 use crate::observe::call::Call;
 use crate::observe::watchdog::Scope;
 
@@ -14,6 +13,9 @@ impl Session {
             their node is down. PMISHIM_TRACE_DIR and `pmishim report` name them";
         let mut barrier = self.kvs.next_barrier()?;
         let number = barrier.number;
+        if let Err(error) = self.offer_puts(call, number) {
+            log::warn!("connected jobs cannot get this rank's keys: {error}");
+        }
         if self.backend().reports_stalls() {
             call.enter(Some(number));
             barrier.pass()?;
@@ -33,31 +35,34 @@ impl Session {
         result
     }
 
-    /// Whether a barrier of any subset of the job will work. All ranks get the same answer.
-    pub fn has_group_barriers(&self, _: &Call<'_>) -> bool {
-        self.backend().has_group_barriers()
-    }
-
+    /// Afterwards each member can get what the others had put. Barriers that threads are in at the same time
+    /// must differ in their group or their tag.
     pub fn group_barrier(&self, call: &Call<'_>, group: Group, tag: &[u8]) -> Result<()> {
-        const ADVICE: &str = "Some ranks of the group have not reached it";
-        let Some(ranks) = self.members(group)? else { return self.barrier(call) };
-        if !self.backend().has_group_barriers() {
+        let members = self.members(group)?;
+        // The job's own barrier is the fastest, but it cannot tell tags apart.
+        let is_whole_job = members.len() == self.job.size as usize;
+        if is_whole_job && (tag.is_empty() || members.len() == 1 || !self.has_group_barriers(call)) {
+            return self.barrier(call);
+        }
+        if members.len() == 1 {
+            if self.has_group_barriers(call) {
+                return Ok(());
+            }
             // MPICH probes with a group of one, and takes a failure for the answer.
-            return Err(Error { loud: ranks.len() > 1, ..no_group_barriers() });
+            return Err(Error { loud: false, ..nowhere_to_meet("a barrier among some ranks") });
         }
-        if ranks.len() == 1 {
-            return Ok(());
-        }
-        let watch = call.blocking(self.wait(format!("with tag {}", quoted(tag)), Scope::Node, ADVICE));
-        let result = self.kvs.group_barrier(&ranks, tag);
-        watch.end(result.is_ok());
-        result
+        let object = self.kvs.object_for_group(group_id(&members, tag))?;
+        self.meet(call, &members, tag, &object.bytes, &mut |rank, object| {
+            self.kvs.receive_from_member(rank, object)
+        })?;
+        self.kvs.note_sent(&object);
+        Ok(())
     }
 
-    /// The group's ranks, sorted. `None` if they are the whole job.
-    fn members(&self, group: Group) -> Result<Option<Vec<u32>>> {
+    /// The group's ranks, sorted.
+    pub fn members(&self, group: Group) -> Result<Vec<u32>> {
         let mut ranks = match (group, self.node.ranks()) {
-            (Group::World, _) => return Ok(None),
+            (Group::World, _) => (0..self.job.size).collect(),
             (Group::Alone, _) => vec![self.job.rank],
             (Group::Node, Some(ranks)) => ranks.to_vec(),
             (Group::Node, None) => {
@@ -76,6 +81,6 @@ impl Session {
                 "a group must hold the caller, and only ranks of the job",
             ));
         }
-        Ok(if ranks.len() == self.job.size as usize { None } else { Some(ranks) })
+        Ok(ranks)
     }
 }

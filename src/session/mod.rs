@@ -3,13 +3,16 @@
 mod attributes;
 mod barriers;
 mod collectives;
+mod connections;
 mod kvs;
 pub mod limits;
+mod meeting;
 mod names;
 mod peers;
 mod placement;
 mod process;
 mod spaces;
+mod spawn;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,8 +20,11 @@ use std::sync::atomic::AtomicBool;
 
 use once_cell::sync::OnceCell;
 
+use self::connections::Connections;
 pub use self::kvs::Value;
 use self::kvs::{Known, Kvs};
+use self::meeting::Meetings;
+use self::names::SharedNames;
 use self::peers::JobHandle;
 pub use self::process::Process;
 pub use self::spaces::Space;
@@ -49,6 +55,9 @@ pub struct Session {
     handle: Arc<JobHandle>,
     kvs: Kvs,
     spaces: Spaces,
+    meetings: Meetings,
+    connections: Connections,
+    shared_names: SharedNames,
     /// `None` if the launcher does not say.
     layout: OnceCell<Option<Layout>>,
     /// Set while finalize waits for the calls of other threads.
@@ -69,6 +78,9 @@ impl Session {
                 .as_ref()
                 .map(|root| Arc::new(SharedDir::new(root, &job))),
             handle: Arc::new(JobHandle::new(backend.clone(), node.clone(), observer.identity.clone())),
+            meetings: Meetings::new(backend.clone(), &observer.settings),
+            connections: Connections::default(),
+            shared_names: SharedNames::default(),
             kvs: Kvs::new(backend)?,
             spaces: Spaces::new(&job.name),
             job,
@@ -112,6 +124,7 @@ impl Session {
     }
 
     fn close(&self) -> Result<()> {
+        self.withdraw_shared_names();
         if let Some(shared_dir) = &self.shared_dir {
             shared_dir.leave();
         }

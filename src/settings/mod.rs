@@ -17,8 +17,7 @@ use crate::sys;
 pub const PREFIX: &str = "PMISHIM_";
 /// Carries a parent's preput keys to the job that it spawns. No user sets it.
 pub const SPAWN_VARIABLE: &str = "PMISHIM_SPAWNED_WITH";
-const NAMES: &str =
-    "TRACE, TRACE_DIR, TRACE_RANKS, LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX, SHARED_DIR";
+const NAMES: &str = "TRACE, TRACE_DIR, TRACE_RANKS, LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX, SHARED_DIR, PMI2_INFO";
 
 /// What the settings need to know about a back end.
 #[derive(Clone, Copy)]
@@ -38,6 +37,13 @@ pub enum TraceStyle {
     Json,
 }
 
+/// Whose header declares the info items that the program passes to `PMI2_Job_Spawn`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InfoLayout {
+    Mpich,
+    Slurm,
+}
+
 #[derive(Debug)]
 pub struct Settings {
     pub trace: Option<TraceStyle>,
@@ -54,6 +60,7 @@ pub struct Settings {
     pub value_max: usize,
     /// Absolute, since the program may change its working directory.
     pub shared_dir: Option<PathBuf>,
+    pub pmi2_info: Option<InfoLayout>,
     /// One message for each setting that was not used.
     pub problems: Vec<String>,
 }
@@ -83,6 +90,7 @@ impl Settings {
             pause: RankSet::default(),
             value_max: 1024,
             shared_dir: None,
+            pmi2_info: None,
             problems: Vec::new(),
         };
         for (name, value) in variables {
@@ -121,6 +129,7 @@ impl Settings {
             "TIMEOUT" => self.timeout = values::duration(&text)?,
             "PAUSE" => self.pause = values::ranks(&text)?,
             "VALUE_MAX" => self.value_max = values::value_max(&text)?,
+            "PMI2_INFO" => self.pmi2_info = Some(values::info_layout(&text)?),
             "SHARED_DIR" => {
                 let path = std::path::absolute(values::path(value, privileged)?);
                 self.shared_dir = Some(path.map_err(|error| error.to_string())?);

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{BackendName, TraceStyle};
+use super::{BackendName, InfoLayout, TraceStyle};
 use crate::model::ranks::RankSet;
 
 /// Other names that a log filter may give a module.
@@ -41,6 +41,14 @@ pub fn trace_style(text: &str) -> Result<Option<TraceStyle>, String> {
         "json" => Ok(Some(TraceStyle::Json)),
         _ if text == "0" || is_off(text) => Ok(None),
         _ => Err("expected 1, json or 0".to_owned()),
+    }
+}
+
+pub fn info_layout(text: &str) -> Result<InfoLayout, String> {
+    match text {
+        "mpich" | "cray" => Ok(InfoLayout::Mpich),
+        "slurm" | "flux" => Ok(InfoLayout::Slurm),
+        _ => Err("expected mpich or slurm".to_owned()),
     }
 }
 

@@ -100,9 +100,9 @@ static void helpers(int argc, char **argv)
     OK(lib.PMI_Get_kvs_domain_id(value, length));
     SAME(kvsname, value);
     OK(lib.PMI2_Set_threaded(1));
-    EXPECT(PMI2_FAIL, lib.PMI2_Job_Spawn(1, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, 0, NULL));
-    EXPECT(PMI2_FAIL, lib.PMI2_Job_Connect("job", NULL));
-    EXPECT(PMI2_FAIL, lib.PMI2_Job_Disconnect("job"));
+    EXPECT(PMI2_ERR_INVALID_ARG, lib.PMI2_Job_Spawn(1, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, 0, NULL));
+    EXPECT(PMI2_ERR_INVALID_ARG, lib.PMI2_Job_Connect(NULL, NULL));
+    EXPECT(PMI2_ERR_INVALID_ARG, lib.PMI2_Job_Disconnect("job"));
     EXPECT(PMI_ERR_INVALID_ARG, lib.PMI_Spawn_multiple(1, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL));
 }
 

@@ -47,7 +47,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         requests.extend(line);
     }
     PROCESS.observer.call("PMI_Init", &[], |call| PROCESS.init(call)).unwrap();
-    let service = Service { process: PROCESS.clone(), spawn_prefix: Vec::new() };
+    let service =
+        Service { process: PROCESS.clone(), spawn_prefix: Vec::new(), program_accepts_version_1_2: true };
     let client: Arc<dyn Client> = Arc::new(WholeReplies);
     _ = server::serve(&service, &client, &mut &requests[..]);
     // The threads of waiting requests hold the client, and all must end.

@@ -28,7 +28,8 @@ impl Client for OneLineReplies {
 
 libfuzzer_sys::fuzz_target!(|requests: &[u8]| {
     PROCESS.observer.call("PMI_Init", &[], |call| PROCESS.init(call)).unwrap();
-    let service = Service { process: PROCESS.clone(), spawn_prefix: Vec::new() };
+    let service =
+        Service { process: PROCESS.clone(), spawn_prefix: Vec::new(), program_accepts_version_1_2: true };
     let client: Arc<dyn Client> = Arc::new(OneLineReplies);
     _ = Server::new(&service, &client).serve(&mut &requests[..]);
     PROCESS.observer.call("PMI_Finalize", &[], |call| PROCESS.finalize(call)).unwrap();

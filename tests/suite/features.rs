@@ -38,7 +38,6 @@ tests!(
         ] {
             feature(launcher, name)?.all_ok().says("not supported");
         }
-        feature(Hydra, "no-groups")?.all_ok().is_quiet();
         feature(SlurmPmix, "no-groups")?.all_ok().is_quiet();
         feature(Hydra, "iterate")?.fails().says("this launcher cannot list them");
     }

@@ -1,21 +1,19 @@
 //! A job joined through PMIx.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use super::barrier::{JobBarrier, object_key};
 use super::connection::Connection;
+use super::groups::{self, Groups};
 use super::reading::Reader;
 use super::remote_readers::{self, wait_for_remote_readers};
 use super::{advice, names, placement, spawn};
+use crate::backend::group::GroupBarrier;
 use crate::backend::{Backend, Exchange, Sink};
 use crate::model::error::{Error, Result};
 use crate::model::job::{Job, Spawn};
 use crate::model::layout::Layout;
-use crate::model::text::short_hash;
 use crate::node::Node;
 use crate::settings::{Settings, launcher};
 use crate::sys;
@@ -29,8 +27,7 @@ pub struct Client {
     preput: Vec<u8>,
     /// Under a PMIx 3 server, no rank of another node seems to have committed before the fence.
     sees_other_nodes: bool,
-    /// How many barriers each group has had.
-    group_barriers: Mutex<HashMap<String, u32>>,
+    groups: Groups,
     wait_for_readers: Duration,
 }
 
@@ -47,24 +44,16 @@ impl Client {
         job.spawned = preput.is_some() || job_number(&pmix, job.rank, "pmix.spawned").unwrap_or(0) != 0;
 
         let connection = Arc::new(Connection::new(pmix, job));
+        let sees_other_nodes = launcher::is_set("PMIX_SERVER_URI4");
         Ok(Self {
+            groups: Groups::new(connection.clone(), sees_other_nodes || connection.is_one_node()),
             barrier: JobBarrier::new(connection.clone(), settings),
             reader: Reader::new(connection.clone()),
             connection,
             preput: preput.unwrap_or_default(),
-            sees_other_nodes: launcher::is_set("PMIX_SERVER_URI4"),
-            group_barriers: Mutex::default(),
+            sees_other_nodes,
             wait_for_readers: settings.short_of_a_stall(remote_readers::LONGEST_WAIT),
         })
-    }
-
-    /// A key that all members compute alike, and that is new for each barrier of the group.
-    fn next_group_key(&self, ranks: &[u32], tag: &[u8]) -> String {
-        let group = short_hash(&[format!("{ranks:?}").as_bytes(), tag].concat());
-        let mut counts = self.group_barriers.lock();
-        let count = counts.entry(group.clone()).or_default();
-        *count += 1;
-        format!("shim.g{group}-{count}")
     }
 }
 
@@ -110,19 +99,12 @@ impl Backend for Client {
         self.barrier.pass(number, object)
     }
 
-    /// Slurm 22.05 mixes up fences among some ranks, and hangs.
     fn has_group_barriers(&self) -> bool {
-        !self.job().name.starts_with(b"slurm.pmix.")
+        groups::is_open_mpis(self.job())
     }
 
-    fn group_barrier(&self, ranks: &[u32], tag: &[u8], object: &[u8], delivered: Sink<'_>) -> Result<()> {
-        let key = self.next_group_key(ranks, tag);
-        self.connection.put_and_commit(&key, object)?;
-        self.connection.pmix.fence(ranks)?;
-        for &rank in ranks {
-            delivered(rank, &self.connection.get(rank, &key)?)?;
-        }
-        Ok(())
+    fn group_barrier(&self, barrier: &mut GroupBarrier<'_>, delivered: Sink<'_>) -> Result<()> {
+        self.groups.pass(barrier, delivered)
     }
 
     fn arrived(&self, number: u32, ranks: &[u32]) -> Option<Vec<u32>> {
@@ -137,6 +119,10 @@ impl Backend for Client {
         let ranks = ranks.to_vec();
         sys::thread::within(Duration::from_secs(10), move || connection.probe(&object_key(number), &ranks))
             .ok()?
+    }
+
+    fn is_sure_of_name_service(&self) -> bool {
+        groups::is_open_mpis(self.job())
     }
 
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()> {

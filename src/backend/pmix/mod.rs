@@ -4,6 +4,7 @@ mod advice;
 mod barrier;
 mod client;
 mod connection;
+mod groups;
 mod names;
 pub mod objects;
 mod placement;

@@ -1,5 +1,6 @@
 //! Spawning through PMIx. It has no preput, so those keys travel in the new job's environment.
 
+use crate::backend::cannot_spawn;
 use crate::model::error::{Error, Result};
 use crate::model::job::{Program, Spawn};
 use crate::model::record;
@@ -26,7 +27,7 @@ pub fn spawn(pmix: &Client, spawn: &Spawn) -> Result<()> {
     }
     let apps: Vec<SpawnedApp> = spawn.programs.iter().map(translate).collect();
     pmix.spawn(&apps, &[variable]).map_err(|failure| match failure.status {
-        types::ERR_NOT_SUPPORTED => Error::unsupported("spawning", &failure.to_string()),
+        types::ERR_NOT_SUPPORTED => cannot_spawn(&failure.to_string()),
         _ => Error::from(failure).with_advice("Check the program's path, and that the job has free slots"),
     })
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::connection::{Connection, succeeded};
 use crate::backend::keyed::{self, Keyed, PutHistory, Store};
-use crate::backend::{Backend, Exchange, Sink, not_published};
+use crate::backend::{Backend, Exchange, Sink, WHO_CAN_SPAWN, not_published};
 use crate::model::error::{Error, Result};
 use crate::model::job::{Job, Spawn};
 use crate::model::layout::{Layout, MAPPING_KEY};
 use crate::model::text::quoted;
 use crate::protocol::wire1::{self, Message};
+use crate::settings::launcher;
 
 /// Slurm takes a request in one read of this size.
 const REQUEST_LIMIT: usize = 1023;
@@ -156,9 +157,13 @@ impl Backend for LauncherClient {
         self.connection().barrier()
     }
 
+    /// Slurm names a job after its step. A trial would cost srun three connections from every rank.
+    fn is_sure_of_name_service(&self) -> bool {
+        launcher::slurm_step().is_some_and(|step| step.to_string().as_bytes() == self.job.name)
+    }
+
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()> {
-        const ADVICE: &str =
-            "The name is taken, or the launcher's name service is not supported, as under Flux";
+        const ADVICE: &str = "The name is taken, or the launcher has no name service";
         let service = self.keyed.encode_key(service);
         let request =
             wire1::line("publish_name", &[("service", &service), ("port", &self.keyed.encode_text(port))]);
@@ -202,7 +207,11 @@ impl Backend for LauncherClient {
         }
         let reply = self.connection().ask(&wire1::spawn::request(&spawn), "spawn_result")?;
         if !succeeded(&reply) {
-            return Err(self.connection().refusal("spawn", &reply).with_advice(ADVICE));
+            return Err(self
+                .connection()
+                .refusal("spawn", &reply)
+                .with_advice(ADVICE)
+                .with_advice(WHO_CAN_SPAWN));
         }
         Ok(())
     }

@@ -4,8 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::connection::Connection;
+use crate::backend::group::GroupBarrier;
 use crate::backend::{Backend, Exchange, Keys, Sink};
 use crate::model::error::{Result, Status};
 use crate::model::job::{Job, Spawn};
@@ -95,6 +97,37 @@ impl Backend for RunClient {
             self.ask("put", &[("object", object)])?;
         }
         self.connection.barrier()
+    }
+
+    fn has_group_barriers(&self) -> bool {
+        matches!(self.ask("has_group_barriers", &[]), Ok(Some(_)))
+    }
+
+    fn forwards_group_barriers(&self) -> bool {
+        true
+    }
+
+    fn group_barrier(&self, barrier: &mut GroupBarrier<'_>, delivered: Sink<'_>) -> Result<()> {
+        let mut request = Fields::of(&[("tag", barrier.tag), ("object", barrier.object)])?;
+        for &rank in barrier.members {
+            request.add_number("member", rank)?;
+        }
+        let ticket = self.connection.ask_extension("enter_group", &request)?;
+        loop {
+            let reply = self.connection.ask_extension("await_group", &ticket)?;
+            for (rank, object) in reply.all("member").into_iter().zip(reply.all("object")) {
+                delivered(text::number(rank).unwrap_or(self.job.rank), object)?;
+            }
+            if reply.get("is_over").is_some() {
+                return Ok(());
+            }
+            // Gives other threads the connection.
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    fn is_sure_of_name_service(&self) -> bool {
+        true
     }
 
     fn reports_stalls(&self) -> bool {

@@ -209,6 +209,18 @@ impl<'a> Array<'a, Text<'a>> {
     }
 }
 
+/// The items of an array whose type headers disagree on.
+#[derive(Clone, Copy)]
+pub struct Unknown;
+
+impl<'a> Array<'a, Unknown> {
+    /// # Safety
+    /// The caller's items must be of type `T`.
+    pub unsafe fn of_type<T>(self) -> Array<'a, T> {
+        Array(self.0.map(NonNull::cast), PhantomData)
+    }
+}
+
 /// `PMI_keyval_t`.
 #[repr(C)]
 #[derive(Clone, Copy)]

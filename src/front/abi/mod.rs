@@ -11,6 +11,7 @@ mod entry;
 mod keyvals;
 mod pmi1;
 mod pmi2;
+mod spawn;
 
 /// The library's version. Its presence is how one copy of the library recognises another.
 #[unsafe(no_mangle)]

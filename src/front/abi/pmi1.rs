@@ -4,9 +4,10 @@ use std::ffi::c_int;
 
 use super::args::{Array, Buffer, KeyVal, Out, RankList, Text};
 use super::entry::{self, export, hand_back_to_vendor, process, session};
+use super::spawn;
 use crate::model::error::Result;
 use crate::model::error::Status::{InvalidArg, InvalidKey, InvalidKvs, InvalidVal};
-use crate::model::job::{Program, Spawn};
+use crate::model::job::Spawn;
 use crate::model::ranks::RankSet;
 use crate::observe::call::Call;
 use crate::session::{Session, Space, limits};
@@ -177,7 +178,6 @@ export!(
         room.set(call, "port", &session.lookup(call, service.get("service", InvalidArg)?)?)
     }
 
-    /// `errors` has an entry for each program, as in Slurm's header. MPICH's callers give more room.
     #[shows(count, preput_count)]
     fn PMI_Spawn_multiple(
         call: &Call<'_>,
@@ -192,30 +192,18 @@ export!(
         errors: Buffer<c_int>,
     ) -> Result<()> {
         let session = session()?;
-        let mut spawn = Spawn { programs: Vec::new(), preput: preput.pairs("preput", preput_count)? };
-        for (index, command) in commands.items("commands", count)?.iter().enumerate() {
-            let mut program = Program {
-                command: command.get("a command", InvalidArg)?.to_vec(),
-                processes: processes.items("maxprocs", count)?[index].max(0) as u32,
-                ..Program::default()
-            };
+        let mut programs = spawn::programs(call, count, commands, processes)?;
+        for (index, program) in programs.iter_mut().enumerate() {
             if !argvs.is_null() {
                 program.arguments = argvs.items("argvs", count)?[index].until_null();
             }
-            let info_size =
-                if info_sizes.is_null() { 0 } else { info_sizes.items("info_sizes", count)?[index] };
+            let info_size = spawn::list_size(info_sizes, count, index)?;
             if info_size != 0 {
                 program.info = infos.items("infos", count)?[index].pairs("an info", info_size)?;
             }
-            spawn.programs.push(program);
         }
-        if let Some(first) = spawn.programs.first() {
-            call.returns("command", &first.command[..]);
-        }
-        let result = session.spawn(call, &spawn);
-        if let Ok(room) = errors.with_length(count, InvalidArg) {
-            room.fill(&vec![entry::status_of(&result); room.length])?;
-        }
+        let result = session.spawn(call, &Spawn { programs, preput: preput.pairs("preput", preput_count)? });
+        spawn::report(errors, count, &result)?;
         result
     }
 );

@@ -3,14 +3,15 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use super::args::{Buffer, Ignored, Out, Room, Text};
+use super::args::{Array, Buffer, Ignored, Out, Room, Text, Unknown};
 use super::entry::{self, export, hand_back_to_vendor, process, session};
-use super::pmi1;
+use super::{pmi1, spawn};
 use crate::model::error::Status::{InvalidArg, InvalidKey, InvalidVal};
 use crate::model::error::{Error, Result};
+use crate::model::job::Spawn;
 use crate::model::text::{number, quoted};
 use crate::observe::call::Call;
-use crate::session::Space;
+use crate::session::{Space, Value};
 
 export!(
     fn PMI2_Init(
@@ -40,7 +41,10 @@ export!(
 
     #[shows(length)]
     fn PMI2_Job_GetId(call: &Call<'_>, id: Buffer, length: c_int) -> Result<()> {
-        pmi1::job_name(call, id, length)
+        match session()?.id_from_parent(call)? {
+            Some(given) => id.with_length(length, InvalidArg)?.set(call, "kvsname", &given),
+            None => pmi1::job_name(call, id, length),
+        }
     }
 
     fn PMI2_Job_GetRank(call: &Call<'_>, rank: Out<c_int>) -> Result<()> {
@@ -75,11 +79,16 @@ export!(
         found_length: Out<c_int>,
     ) -> Result<()> {
         let session = session()?;
-        let space = session.space(call, job.optional().unwrap_or_default())?;
+        let job = job.optional().unwrap_or_default();
+        let space = session.space(call, job)?;
         // MPICH passes no buffer when it wants no value.
         let room =
             if value.is_null() && length == 0 { None } else { Some(value.with_length(length, InvalidVal)?) };
-        let found = session.get(call, &space, key.get("key", InvalidKey)?, source.try_into().ok())?;
+        let key = key.get("key", InvalidKey)?;
+        let found = match session.get_from_job(call, job, key)? {
+            Some(value) => Value::Copied(value),
+            None => session.get(call, &space, key, source.try_into().ok())?,
+        };
         let mut written = 0;
         if let Some(room) = room {
             // Only the negated length can tell the caller that the value is cut.
@@ -215,35 +224,55 @@ export!(
 
     #[shows(count, preput_count)]
     fn PMI2_Job_Spawn(
-        _: &Call<'_>,
+        call: &Call<'_>,
         count: c_int,
-        commands: Ignored,
-        argcs: Ignored,
-        argvs: Ignored,
-        processes: Ignored,
-        info_sizes: Ignored,
-        infos: Ignored,
+        commands: Array<'_, Text<'_>>,
+        argcs: Array<'_, c_int>,
+        argvs: Array<'_, Array<'_, Text<'_>>>,
+        processes: Array<'_, c_int>,
+        info_sizes: Array<'_, c_int>,
+        infos: Array<'_, Array<'_, Unknown>>,
         preput_count: c_int,
-        preput: Ignored,
-        job: Ignored,
+        preput: Array<'_, Unknown>,
+        job: Buffer,
         job_length: c_int,
-        errors: Ignored,
+        errors: Buffer<c_int>,
     ) -> Result<()> {
-        let _session = session()?;
-        Err(Error::unsupported(
-            "PMI2_Job_Spawn",
-            "its info arguments have two layouts that cannot be told apart. Use PMI_Spawn_multiple",
-        ))
+        let session = session()?;
+        let layout = process().observer.settings.pmi2_info;
+        let mut programs = spawn::programs(call, count, commands, processes)?;
+        for (index, program) in programs.iter_mut().enumerate() {
+            let argc = spawn::list_size(argcs, count, index)?;
+            if argc != 0 {
+                program.arguments = spawn::arguments(argvs.items("argvs", count)?[index], argc)?;
+            }
+            let info_size = spawn::list_size(info_sizes, count, index)?;
+            if info_size != 0 {
+                program.info = spawn::hints(layout, infos.items("infos", count)?[index], info_size)?;
+            }
+        }
+        let mut request = Spawn { programs, preput: spawn::preput(layout, preput, preput_count)? };
+        // MPICH passes no buffer.
+        if !job.is_null() && job_length != 0 {
+            job.with_length(job_length, InvalidArg)?.set(
+                call,
+                "job",
+                &session.name_spawned_job(&mut request),
+            )?;
+        }
+        let result = session.spawn(call, &request);
+        spawn::report(errors, count, &result)?;
+        result
     }
 
     #[shows(job)]
-    fn PMI2_Job_Connect(_: &Call<'_>, job: Text<'_>, connection: Ignored) -> Result<()> {
-        cannot_connect()
+    fn PMI2_Job_Connect(call: &Call<'_>, job: Text<'_>, connection: Ignored) -> Result<()> {
+        session()?.connect(call, job.get("job", InvalidArg)?)
     }
 
     #[shows(job)]
-    fn PMI2_Job_Disconnect(_: &Call<'_>, job: Text<'_>) -> Result<()> {
-        cannot_connect()
+    fn PMI2_Job_Disconnect(call: &Call<'_>, job: Text<'_>) -> Result<()> {
+        session()?.disconnect(call, job.get("job", InvalidArg)?)
     }
 );
 
@@ -266,11 +295,6 @@ pub extern "C" fn PMI2_Initialized() -> c_int {
 pub extern "C" fn PMI2_Abort(code: c_int, message: Text<'_>) -> c_int {
     hand_back_to_vendor!(PMI2_Abort(code: c_int, message: Text<'_>));
     entry::abort("PMI2_Abort", "whole_job", code, message.optional())
-}
-
-fn cannot_connect() -> Result<()> {
-    let _session = session()?;
-    Err(Error::unsupported("connecting jobs", "a job reads only its own keys"))
 }
 
 /// Without `found`, only the status can say so, as in Flux's library.

@@ -1,5 +1,6 @@
 //! Answers the requests that only our own library sends: see [`crate::protocol::extension`].
 
+use super::meetings::Meetings;
 use crate::front::Service;
 use crate::model::error::{Error, Result};
 use crate::model::record;
@@ -7,7 +8,7 @@ use crate::protocol::extension::{self, Fields};
 use crate::protocol::wire1::Message;
 use crate::session::{Process, absent_key};
 
-pub fn answer(service: &Service, heading: &Message, fields: &Fields) -> Vec<u8> {
+pub fn answer(service: &Service, meetings: &mut Meetings, heading: &Message, fields: &Fields) -> Vec<u8> {
     let process = &service.process;
     let field = |name| fields.get(name).unwrap_or_default();
     let result = match heading.field("operation").unwrap_or_default() {
@@ -17,6 +18,9 @@ pub fn answer(service: &Service, heading: &Message, fields: &Fields) -> Vec<u8> 
         b"get" => get(process, field("key")),
         b"list" => list(process),
         b"job_attribute" => job_attribute(process, field("name")),
+        b"has_group_barriers" => has_group_barriers(process),
+        b"enter_group" => meetings.enter(service, fields),
+        b"await_group" => meetings.wait(fields),
         b"publish" => publish(process, field("service"), field("port")),
         b"unpublish" => unpublish(process, field("service")),
         b"lookup" => lookup(process, field("service")),
@@ -84,6 +88,13 @@ fn job_attribute(process: &Process, name: &[u8]) -> Result<Fields> {
         let Some(value) = session.job_attribute(call, name)? else { return Ok(Fields::default()) };
         call.returns("value", &value[..]);
         Fields::of(&[("value", &value)])
+    })
+}
+
+/// The reply has a value only for yes.
+fn has_group_barriers(process: &Process) -> Result<Fields> {
+    process.call("PMI_Barrier_group", &[], |session, call| {
+        if session.has_group_barriers(call) { Fields::of(&[("value", b"1")]) } else { Ok(Fields::default()) }
     })
 }
 

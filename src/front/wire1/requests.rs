@@ -160,11 +160,7 @@ pub fn get(process: &Process, request: &Message) -> Reply {
 }
 
 /// `None` if the barrier failed, which must end the job: MPICH takes any `barrier_out` for success.
-pub fn barrier(process: &Process, request: &Message) -> Option<Reply> {
-    if request.field("group").is_some_and(|group| group != b"WORLD") {
-        // Groups belong to version 1.2.
-        return Some(refusal("barrier_out"));
-    }
+pub fn barrier(process: &Process) -> Option<Reply> {
     process.call("PMI_Barrier", &[], Session::barrier).ok()?;
     Some(success("barrier_out", &[]))
 }

@@ -3,8 +3,9 @@
 use std::io::{self, BufRead};
 use std::sync::Arc;
 
-use super::extension;
+use super::meetings::Meetings;
 use super::requests::{self, Reply};
+use super::{extension, groups};
 use crate::front::client::Client;
 use crate::front::{Service, Stage};
 use crate::protocol::extension::{self as extension_protocol, Fields};
@@ -23,11 +24,12 @@ pub enum Ending {
 pub struct Server<'a> {
     service: &'a Service,
     client: &'a Arc<dyn Client>,
+    meetings: Meetings,
 }
 
 impl<'a> Server<'a> {
     pub fn new(service: &'a Service, client: &'a Arc<dyn Client>) -> Self {
-        Self { service, client }
+        Self { service, client, meetings: Meetings::default() }
     }
 
     pub fn serve(&mut self, stream: &mut impl BufRead) -> io::Result<Ending> {
@@ -46,15 +48,26 @@ impl<'a> Server<'a> {
                 Some(b"publish_name") => requests::publish(process, &request),
                 Some(b"unpublish_name") => requests::unpublish(process, &request),
                 Some(b"lookup_name") => requests::lookup(process, &request),
-                Some(b"barrier_in") => match requests::barrier(process, &request) {
+                Some(b"barrier_in") if request.field("group").is_some() => {
+                    groups::start_barrier(
+                        self.service,
+                        self.client,
+                        request.field("group").unwrap_or_default(),
+                    )?;
+                    continue;
+                }
+                Some(b"barrier_in") => match requests::barrier(process) {
                     Some(reply) => reply,
                     None => return Ok(Ending::Abort { code: 1, message: b"a barrier failed".to_vec() }),
                 },
                 Some(b"finalize") => self.finalize(),
                 Some(b"abort") => return Ok(abort(&request)),
-                Some(command) if command == extension_protocol::COMMAND.as_bytes() => {
-                    extension::answer(self.service, &request, &Fields::read(&request, stream)?)
-                }
+                Some(command) if command == extension_protocol::COMMAND.as_bytes() => extension::answer(
+                    self.service,
+                    &mut self.meetings,
+                    &request,
+                    &Fields::read(&request, stream)?,
+                ),
                 None if request.field("mcmd") == Some(b"spawn") => {
                     requests::spawn(self.service, wire1::spawn::read_request(stream)?)
                 }
@@ -77,7 +90,10 @@ impl<'a> Server<'a> {
             return requests::refusal("response_to_init");
         }
         self.client.reached(Stage::Initialized);
-        requests::success("response_to_init", &[("pmi_version", b"1"), ("pmi_subversion", b"1")])
+        requests::success(
+            "response_to_init",
+            &[("pmi_version", b"1"), ("pmi_subversion", groups::subversion(self.service))],
+        )
     }
 
     /// The job is left only when the program exits, so that it may init again.

@@ -98,6 +98,10 @@ impl<'a> Exchange<'a> {
 
     fn job_id(&self) -> Result<Reply> {
         self.call("PMI2_Job_GetId", &[], |session, call, reply| {
+            if let Some(id) = session.id_from_parent(call)? {
+                call.returns("id", &id[..]);
+                return reply.add("jobid", &id);
+            }
             // The alias is as good as the name, and every client can read it.
             let mut id = session.kvsname(limits::NAME_MAX);
             if reply.add("jobid", id).is_err() {
@@ -123,8 +127,12 @@ impl<'a> Exchange<'a> {
         let source = self.request.number("srcid").unwrap_or(-1);
         let args = [self.arg("job", "jobid"), ("source", source.into()), self.arg("key", "key")];
         let result = self.call("PMI2_KVS_Get", &args, |session, call, reply| {
-            let space = session.space(call, self.request.field("jobid").unwrap_or_default())?;
-            let value = session.get(call, &space, self.request.required("key")?, source.try_into().ok())?;
+            let job = self.request.field("jobid").unwrap_or_default();
+            let key = self.request.required("key")?;
+            if let Some(value) = session.get_from_job(call, job, key)? {
+                return add_found(call, reply, &value);
+            }
+            let value = session.get(call, &session.space(call, job)?, key, source.try_into().ok())?;
             add_found(call, reply, &value)
         });
         match result {
@@ -206,24 +214,26 @@ impl<'a> Exchange<'a> {
     fn spawn(&self, service: &Service) -> Result<Reply> {
         let args = [("count", self.request.number("ncmds").unwrap_or(0).into())];
         self.call("PMI2_Job_Spawn", &args, |session, call, reply| {
-            let spawn = service.served(wire2::spawn::parse(self.request)?);
+            let mut spawn = service.served(wire2::spawn::parse(self.request)?);
+            let id = session.name_spawned_job(&mut spawn);
             // Slurm's client ignores the status of this reply.
             session.spawn(call, &spawn).map_err(|error| Error { loud: true, ..error })?;
-            reply.add("jobid", b"unknown")
+            reply.add("jobid", &id)
         })
     }
 
     fn connect(&self) -> Result<Reply> {
-        self.call("PMI2_Job_Connect", &[self.arg("job", "jobid")], |_, _, _| cannot_connect())
+        self.call("PMI2_Job_Connect", &[self.arg("job", "jobid")], |session, call, reply| {
+            session.connect(call, self.request.required("jobid")?)?;
+            reply.add("kvscopy", b"FALSE")
+        })
     }
 
     fn disconnect(&self) -> Result<Reply> {
-        self.call("PMI2_Job_Disconnect", &[self.arg("job", "jobid")], |_, _, _| cannot_connect())
+        self.call("PMI2_Job_Disconnect", &[self.arg("job", "jobid")], |session, call, _| {
+            session.disconnect(call, self.request.required("jobid")?)
+        })
     }
-}
-
-fn cannot_connect() -> Result<()> {
-    Err(Error::unsupported("connecting jobs", "a job reads only its own keys"))
 }
 
 fn add_found(call: &Call<'_>, reply: &mut Reply, value: &[u8]) -> Result<()> {

@@ -3,6 +3,7 @@
 //! Puts wait here until the barrier. Gets are answered from memory wherever the answer cannot have
 //! changed since the last barrier, and fetch as little as they can otherwise.
 
+mod groups;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use parking_lot::{MappedRwLockReadGuard, Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
+use self::groups::Positions;
 use self::store::{Stamp, Store};
 use crate::backend::{Backend, Exchange, Keys, Objects};
 use crate::model::error::{Error, Result};
@@ -46,8 +48,9 @@ struct SingleReads {
 struct State {
     store: Store,
     outgoing: Vec<u8>,
-    /// The ranks whose puts a group barrier has brought since the last barrier. They may have put more.
-    seen_in_part: HashSet<u32>,
+    /// The puts that the barrier in progress carries.
+    passing: Arc<Vec<u8>>,
+    positions: Positions,
     started: u32,
     completed: u32,
     /// The barriers, oldest first, with puts that the store may lack. What the launcher or a parent put
@@ -134,6 +137,11 @@ impl Kvs {
         stored
     }
 
+    /// The puts that the next barrier will carry, as records.
+    pub fn outgoing(&self) -> Vec<u8> {
+        self.state.read().outgoing.clone()
+    }
+
     pub fn barriers_started(&self) -> u32 {
         self.state.read().started
     }
@@ -149,17 +157,6 @@ impl Kvs {
             Some(error) => Err(error.clone()),
             None => Ok(Barrier { kvs: self, number: self.barriers_started() + 1, failure }),
         }
-    }
-
-    /// The puts stay outgoing, since the rest of the job is still to get them.
-    pub fn group_barrier(&self, ranks: &[u32], tag: &[u8]) -> Result<()> {
-        let mut state = self.state.write();
-        state.seen_in_part.extend(ranks);
-        let number = state.started + 1;
-        let object = state.outgoing.clone();
-        drop(state);
-        self.backend
-            .group_barrier(ranks, tag, &object, &mut |rank, object| self.receive(number, rank, object))
     }
 
     fn receive(&self, barrier: u32, rank: u32, object: &[u8]) -> Result<()> {
@@ -328,7 +325,8 @@ impl Barrier<'_> {
         let Self { kvs, number, .. } = *self;
         let mut state = kvs.state.write();
         state.started = number;
-        let object = std::mem::take(&mut state.outgoing);
+        let object = Arc::new(std::mem::take(&mut state.outgoing));
+        state.passing = object.clone();
         drop(state);
         let passed =
             kvs.backend.barrier(number, &object, &mut |rank, object| kvs.receive(number, rank, object));
@@ -338,26 +336,17 @@ impl Barrier<'_> {
 
     /// Makes the barrier's puts visible.
     pub fn finish(mut self) -> Result<()> {
-        let completed = self.complete_groups();
+        let completed = self.kvs.complete_groups(self.number);
         *self.failure = completed.clone().err();
         completed?;
         let mut state = self.kvs.state.write();
         state.completed = self.number;
+        state.positions.uncarried += state.passing.len() as u64;
+        state.passing = Arc::default();
         match self.kvs.backend.exchange() {
             Exchange::Delivered => {}
             Exchange::ByRank(_) => state.unread.push(self.number),
             Exchange::ByKey(_) => state.unread = vec![self.number],
-        }
-        Ok(())
-    }
-
-    /// What a group barrier brought has this barrier's stamp, so the rest must be read before it passes for final.
-    fn complete_groups(&self) -> Result<()> {
-        let ranks = std::mem::take(&mut self.kvs.state.write().seen_in_part);
-        if let Exchange::ByRank(objects) = self.kvs.backend.exchange() {
-            for rank in ranks {
-                self.kvs.receive(self.number, rank, &objects.read(self.number, rank)?)?;
-            }
         }
         Ok(())
     }

@@ -98,6 +98,17 @@ impl Store {
         self.entries.iter()
     }
 
+    /// Removes what ranks other than `own_rank` have put for `barrier`.
+    pub fn forget_others_puts(&mut self, barrier: u32, own_rank: u32) {
+        self.entries.retain(|entry| {
+            let stays = entry.stamp().barrier != barrier || entry.stamp().rank == own_rank;
+            if !stays {
+                self.size -= entry.0.len() as u64;
+            }
+            stays
+        });
+    }
+
     /// Keeps what is there if that is newer.
     pub fn merge(&mut self, stamp: Stamp, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         if self.get(key).is_some_and(|entry| entry.stamp() > stamp) {

@@ -27,7 +27,7 @@ pub fn prepare(program: &mut Command, identity: &Identity) {
 /// The launcher's variables, and our settings that would act a second time in the program.
 fn is_hidden(name: &str) -> bool {
     if let Some(setting) = name.strip_prefix(settings::PREFIX) {
-        return !matches!(setting, "STALL" | "TIMEOUT" | "VALUE_MAX" | "LOG");
+        return !matches!(setting, "STALL" | "TIMEOUT" | "VALUE_MAX" | "LOG" | "PMI2_INFO");
     }
     if name == "PMI_DEBUG" || name.starts_with("PMIX_MCA_") {
         return false;

@@ -17,6 +17,7 @@ use pmishim::sys::child::Child;
 use pmishim::sys::startup::Inherited;
 
 use self::ending::{CANNOT_EXECUTE, NOT_FOUND};
+use crate::client::{self, Kind};
 
 /// Run a program under any launcher, by serving it the PMI wire protocols
 ///
@@ -52,7 +53,13 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     exit_on_panic();
     let Some(size) = join(&process) else { return OWN_FAILURE };
 
-    let service = Service { process: process.clone(), spawn_prefix: spawn_prefix() };
+    let is_mpich = client::identify(&options.command)
+        .is_some_and(|client| client.is_certain && client.kind == Kind::Mpich);
+    let service = Service {
+        process: process.clone(),
+        spawn_prefix: spawn_prefix(),
+        program_accepts_version_1_2: is_mpich,
+    };
     let mut fronts = match front::table::start_all(&service) {
         Ok(fronts) => fronts,
         Err(error) => fail(&process, OWN_FAILURE, &with_limits(&error.message)),
