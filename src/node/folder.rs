@@ -3,7 +3,7 @@
 //! It is checked once, by its descriptor, and then reached only through that descriptor. So nobody can
 //! put another folder in its place.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -23,6 +23,7 @@ pub struct Folder {
     path: PathBuf,
     /// With a shared lock, which tells [`remove_abandoned`] that the folder is in use.
     descriptor: File,
+    is_new: bool,
 }
 
 /// Where the ranks of a node look for their folder, best first.
@@ -69,7 +70,7 @@ impl Folder {
     pub fn open(path: PathBuf) -> io::Result<Self> {
         let descriptor = open_private(&path)?;
         _ = descriptor.try_lock_shared();
-        Ok(Self { path, descriptor })
+        Ok(Self { path, descriptor, is_new: false })
     }
 
     fn create(place: &Path, name: &str, room: u64) -> io::Result<Self> {
@@ -79,12 +80,65 @@ impl Folder {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let path = place.join(name);
-        match rustix::fs::mkdir(&path, Mode::RWXU) {
-            Ok(()) => remove_abandoned(place),
-            Err(rustix::io::Errno::EXIST) => {}
-            Err(error) => return Err(error.into()),
+        let mut attempts_left = 10;
+        loop {
+            let is_new = match rustix::fs::mkdir(&path, Mode::RWXU) {
+                Ok(()) => true,
+                Err(rustix::io::Errno::EXIST) => false,
+                Err(error) => return Err(error.into()),
+            };
+            match Self::open(path.clone()) {
+                Ok(folder) if is_new => {
+                    remove_abandoned(place);
+                    return Ok(Self { is_new, ..folder });
+                }
+                // Removed meanwhile as unused. Going on to another place would split the node's ranks.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && attempts_left > 0 => {
+                    attempts_left -= 1
+                }
+                outcome => return outcome,
+            }
         }
-        Self::open(path)
+    }
+
+    /// Whether this process has just made it.
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    /// Makes sure of the shared lock. Fails while another process is removing the folder.
+    pub fn hold(&self) -> io::Result<()> {
+        match self.descriptor.try_lock_shared() {
+            Err(TryLockError::WouldBlock) => Err(io::ErrorKind::WouldBlock.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives up this process's hold, and removes the folder if that was the last.
+    pub fn remove_if_unused(&self) {
+        _ = self.descriptor.unlock();
+        // Once it is gone, its path may be that of a new folder.
+        let exists = self.descriptor.metadata().is_ok_and(|status| status.nlink() > 0);
+        if exists && self.descriptor.try_lock().is_ok() {
+            self.remove("");
+            _ = self.descriptor.unlock();
+        }
+    }
+
+    pub fn file_names(&self) -> Vec<String> {
+        let _streams = standard_streams::reserve();
+        let mut names = Vec::new();
+        if let Ok(entries) = Dir::read_from(&self.descriptor) {
+            for entry in entries.flatten() {
+                names.push(entry.file_name().to_string_lossy().into_owned());
+            }
+        }
+        names
+    }
+
+    /// Returns whether it was this call that removed it.
+    pub fn remove_file(&self, name: &str) -> bool {
+        rustix::fs::unlinkat(&self.descriptor, name, AtFlags::empty()).is_ok()
     }
 
     pub fn path(&self) -> &Path {

@@ -11,6 +11,7 @@ mod folder;
 mod members;
 pub mod shared_dir;
 pub mod shared_work;
+pub mod status;
 
 use std::io;
 use std::path::{Path, PathBuf};

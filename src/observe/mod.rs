@@ -15,12 +15,14 @@ use self::identity::Identity;
 use self::trace::{Arg, Tracer};
 use self::watchdog::Watchdog;
 use crate::model::error::Result;
+use crate::node::status::Recorder;
 use crate::settings::Settings;
 
 pub struct Observer {
     pub settings: Arc<Settings>,
     pub identity: Arc<Identity>,
     pub tracer: Arc<Tracer>,
+    pub status: Arc<Recorder>,
     pub watchdog: Watchdog,
 }
 
@@ -37,8 +39,9 @@ impl Observer {
                 log::warn!("{problem}");
             }
         }
-        let watchdog = Watchdog::new(settings.clone(), identity.clone());
-        Self { settings, identity, tracer, watchdog }
+        let status = Arc::new(Recorder::default());
+        let watchdog = Watchdog::new(settings.clone(), identity.clone(), status.clone());
+        Self { settings, identity, tracer, status, watchdog }
     }
 
     /// Runs `body` as the PMI function `name`. Every call of every front comes through here.

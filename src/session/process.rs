@@ -13,6 +13,7 @@ use crate::backend::select::{self, Failure};
 use crate::backend::table;
 use crate::model::error::{Error, Result};
 use crate::model::text;
+use crate::node::status::Stage;
 use crate::observe::call::Call;
 use crate::observe::trace::Arg;
 use crate::observe::watchdog::{ENDING_LIMIT, Peers, Scope, Wait, Watch};
@@ -101,6 +102,8 @@ impl Process {
         let _streams = sys::standard_streams::reserve();
         sys::fork::set_connected(true);
         call.enter(None);
+        let status = &self.observer.status;
+        status.open(self.observer.identity.place());
         pause::if_asked(&self.observer.settings, &self.observer.identity);
 
         let backend = "choosing a back end";
@@ -116,12 +119,17 @@ impl Process {
         watch.end(joined.is_ok());
         if joined.is_err() {
             self.observer.watchdog.stop();
+            status.set_stage(Stage::InitFailed);
+            status.close();
         }
         match joined {
             Ok(session) => {
                 life_cycle.history.has_joined = true;
                 *self.job.lock() = Some(session.handle.clone());
                 *self.session.write() = Some(session);
+                if !status.is_wrapper() {
+                    self.program_has_begun();
+                }
                 Ok(())
             }
             Err(Failure::NoBackend(error)) => {
@@ -136,14 +144,29 @@ impl Process {
     }
 
     fn join(&self, history: &History, watch: &Watch<'_>) -> Result<Session, Failure> {
-        let Observer { identity, tracer, .. } = &self.observer;
+        let Observer { identity, tracer, status, .. } = &self.observer;
         let chosen = select::connect(&self.observer, history, watch)?;
         let job = chosen.backend.job();
         identity.set_place(job.rank, job.size);
         self.has_joined.store(true, Ordering::Release);
         tracer.follow_rank();
         tracer.joined(&job.name, chosen.name, chosen.file.as_deref());
-        Session::new(chosen, &self.observer, self.is_closing.clone()).map_err(Failure::Init)
+        let session = Session::new(chosen, &self.observer, self.is_closing.clone()).map_err(Failure::Init)?;
+        if session.backend().reports_stalls() {
+            status.withdraw();
+        } else {
+            status.joined(&session.job, session.backend_name(), &session.node);
+        }
+        Ok(session)
+    }
+
+    /// The rank's program has begun PMI: in this process, or as the client of a front.
+    pub fn program_has_begun(&self) {
+        self.observer.status.set_stage(Stage::Initialized);
+    }
+
+    pub fn program_has_finalized(&self) {
+        self.observer.status.set_stage(Stage::Finalized);
     }
 
     /// Leaves the job, however often init was called. Outside a session it does nothing, as in Slurm's library.
@@ -163,6 +186,10 @@ impl Process {
         };
         watch.end(result.is_ok());
         *self.job.lock() = None;
+        if !self.observer.status.is_wrapper() {
+            self.program_has_finalized();
+        }
+        self.observer.status.close();
         self.observer.watchdog.stop();
         sys::fork::set_connected(false);
         result
@@ -209,6 +236,7 @@ impl Process {
     /// Ends the job with `code`, and prints nothing.
     pub fn end_job(&self, code: i32, message: &[u8]) -> ! {
         let _deadline = begin_ending();
+        self.observer.status.discard();
         let job = self.job.lock().clone();
         match job {
             Some(job) => job.end(exit_status(code), message),

@@ -19,6 +19,7 @@ use super::provider::{Evidence, Joining, Opened, Provider};
 use super::search::Search;
 use super::vendor::{library, pmi2};
 use crate::model::error::{Error, Result};
+use crate::model::layout::Layout;
 use crate::observe::watchdog::Scope;
 use crate::settings::Settings;
 use crate::settings::launcher::{self, is_set, variable};
@@ -100,6 +101,10 @@ impl Provider for Cray {
                 Finding::Doubtful(text) if identity.reports_for_job() => log::warn!("{text}"),
                 _ => log::info!("{}", finding.text()),
             }
+        }
+        if let Some(apinfo) = &apinfo {
+            let layout: Layout = apinfo.node_of_rank.iter().copied().collect();
+            joining.observer.status.expect_neighbours(&layout.neighbours(identity.place().rank));
         }
         let library = sys::vendor::adopt(joining.take_library()?.library);
         let pmi2 = pmi2::Client::init(library, exchange::FORBIDDEN, Arc::default())

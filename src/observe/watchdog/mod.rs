@@ -16,6 +16,7 @@ pub use self::wait::{Peers, Scope, Wait};
 use super::identity::Identity;
 use super::pause;
 use crate::model::text;
+use crate::node::status::Recorder;
 use crate::settings::Settings;
 use crate::sys;
 use crate::sys::kill_timer::KillTimer;
@@ -31,12 +32,14 @@ pub struct Watchdog(Arc<Shared>);
 struct Shared {
     settings: Arc<Settings>,
     identity: Arc<Identity>,
+    status: Arc<Recorder>,
     state: Mutex<State>,
     changed: Condvar,
 }
 
 #[derive(Default)]
 struct State {
+    /// Oldest first.
     calls: Vec<WatchedCall>,
     next_id: u64,
     thread: Option<Thread>,
@@ -70,8 +73,14 @@ impl State {
 }
 
 impl Watchdog {
-    pub fn new(settings: Arc<Settings>, identity: Arc<Identity>) -> Self {
-        Self(Arc::new(Shared { settings, identity, state: Mutex::default(), changed: Condvar::new() }))
+    pub fn new(settings: Arc<Settings>, identity: Arc<Identity>, status: Arc<Recorder>) -> Self {
+        Self(Arc::new(Shared {
+            settings,
+            identity,
+            status,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }))
     }
 
     pub fn watch(&self, function: &'static str, wait: Wait) -> Watch<'_> {
@@ -79,10 +88,14 @@ impl Watchdog {
         let id = state.next_id;
         state.next_id += 1;
         let mut watch = Watch { watchdog: &self.0, id, _timer: None };
-        let Some(first_deadline) = self.0.settings.first_deadline() else { return watch };
+        if let Some(number) = wait.barrier() {
+            self.0.status.reached_barrier(number);
+        }
         let call = WatchedCall { id, function, wait, since: Instant::now(), stall: None, is_reported: false };
         state.calls.push(call);
+        self.0.show_oldest_call(&state);
 
+        let Some(first_deadline) = self.0.settings.first_deadline() else { return watch };
         let Err(error) = self.wake_or_start_thread(&mut state, first_deadline) else { return watch };
         let has_warned = std::mem::replace(&mut state.has_warned_of_no_thread, true);
         drop(state);
@@ -130,6 +143,13 @@ impl Watchdog {
 }
 
 impl Shared {
+    fn show_oldest_call(&self, state: &State) {
+        match state.calls.first() {
+            Some(call) => self.status.show_call(call.function, &call.wait.detail, call.since.elapsed()),
+            None => self.status.show_no_call(),
+        }
+    }
+
     fn run(&self, tick: Duration) {
         sys::stderr::never_block_this_thread();
         while let Some(ids) = self.wait_for_tick(tick) {
@@ -205,6 +225,7 @@ impl Shared {
         let _deadline = KillTimer::start(ENDING_LIMIT);
         log::error!("{message}");
         self.identity.stderr.drain();
+        self.status.discard();
         match &wait.job {
             Some(job) => job.end(TIMEOUT_STATUS, b"PMISHIM_TIMEOUT ran out"),
             None => sys::process::exit_now(TIMEOUT_STATUS),
@@ -229,11 +250,18 @@ impl Watch<'_> {
         self.watchdog.changed.wait_while_for(&mut state, is_starting, Duration::from_secs(5));
     }
 
-    /// Says what the call is waiting for now. Its clock runs on.
+    /// Says what the call is waiting for now. Its clock runs on. A barrier that it no longer waits for has
+    /// been passed.
     pub fn update(&self, change: impl FnOnce(&mut Wait)) {
-        if let Some(call) = self.watchdog.state.lock().call(self.id) {
+        let mut state = self.watchdog.state.lock();
+        if let Some(call) = state.call(self.id) {
+            let barrier = call.wait.barrier();
             change(&mut call.wait);
+            if let (Some(number), None) = (barrier, call.wait.barrier()) {
+                self.watchdog.status.passed_barrier(number);
+            }
         }
+        self.watchdog.show_oldest_call(&state);
     }
 
     /// Says so if a call that was reported has ended after all.
@@ -252,7 +280,9 @@ impl Watch<'_> {
     fn remove(&self) -> Option<WatchedCall> {
         let mut state = self.watchdog.state.lock();
         let index = state.calls.iter().position(|call| call.id == self.id)?;
-        Some(state.calls.swap_remove(index))
+        let call = state.calls.remove(index);
+        self.watchdog.show_oldest_call(&state);
+        Some(call)
     }
 }
 
