@@ -37,6 +37,12 @@ impl<'a> Call<'a> {
         }
     }
 
+    pub(super) fn mark_as_own(&self) {
+        if let Some(span) = &self.span {
+            span.borrow_mut().is_own = true;
+        }
+    }
+
     /// Shows the call's entry in the trace, once, so that the last line of a hung job names it.
     pub fn enter(&self, barrier: Option<u32>) {
         let Some(span) = &self.span else { return };

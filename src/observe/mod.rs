@@ -57,4 +57,18 @@ impl Observer {
         call.finish(result.as_ref().err());
         result
     }
+
+    /// The same for a call that `pmishim run` makes by itself, and not for its program.
+    pub fn own_call<T>(&self, name: &'static str, body: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
+        self.call(name, &[], |call| {
+            call.mark_as_own();
+            body(call)
+        })
+    }
+
+    /// For `pmishim run`.
+    pub fn program_started(&self, pid: u32, command: &[u8]) {
+        self.status.program_started(pid, command);
+        self.tracer.program("started", Some(pid));
+    }
 }

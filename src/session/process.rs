@@ -104,7 +104,9 @@ impl Process {
         call.enter(None);
         let status = &self.observer.status;
         status.open(self.observer.identity.place());
-        pause::if_asked(&self.observer.settings, &self.observer.identity);
+        if !status.is_wrapper() && pause::is_asked(&self.observer.settings, &self.observer.identity) {
+            pause::hold_this_process(&self.observer.identity);
+        }
 
         let backend = "choosing a back end";
         let watch = call.blocking(Wait {
@@ -163,10 +165,16 @@ impl Process {
     /// The rank's program has begun PMI: in this process, or as the client of a front.
     pub fn program_has_begun(&self) {
         self.observer.status.set_stage(Stage::Initialized);
+        if self.observer.status.is_wrapper() {
+            self.observer.tracer.program("initialized", None);
+        }
     }
 
     pub fn program_has_finalized(&self) {
         self.observer.status.set_stage(Stage::Finalized);
+        if self.observer.status.is_wrapper() {
+            self.observer.tracer.program("finalized", None);
+        }
     }
 
     /// Leaves the job, however often init was called. Outside a session it does nothing, as in Slurm's library.

@@ -1,15 +1,19 @@
-//! Waits for a debugger or SIGCONT. The process keeps running, since launchers react to stopped ranks.
+//! Waits for a debugger or SIGCONT. A rank itself keeps running, since launchers react to stopped ranks.
+//! The program of `pmishim run` is no child of theirs, and is stopped.
 
 use std::ffi::c_int;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{mem, ptr};
 
-use rustix::process::PTracer;
+use rustix::process::{PTracer, Pid, Signal, WaitId, WaitIdOptions};
 
+use super::process_id::ProcessId;
 use super::signals::SignalSet;
 use super::{process, procfs, thread};
 
@@ -40,7 +44,7 @@ pub fn wait(announce: impl FnOnce()) {
         log::info!("a brief attach may go unnoticed: {error}");
     }
     announce();
-    while !CONTINUED.load(Ordering::Relaxed) && !is_traced() {
+    while !CONTINUED.load(Ordering::Relaxed) && !is_traced(std::process::id()) {
         std::thread::sleep(Duration::from_millis(20));
     }
     if let Ok(detector) = detector {
@@ -53,8 +57,44 @@ pub fn wait(announce: impl FnOnce()) {
     unsafe { libc::sigaction(libc::SIGCONT, &previous_action, ptr::null_mut()) };
 }
 
-fn is_traced() -> bool {
-    procfs::status_field(std::process::id(), "TracerPid").unwrap_or(0) != 0
+/// Makes the child of `command` wait for [`stop_child`] before its first instruction.
+pub fn stop_at_exec(command: &mut Command) {
+    // SAFETY: the closure makes only async-signal-safe calls, and the request takes no pointers.
+    unsafe {
+        command.pre_exec(|| {
+            allow_tracer(PTracer::Any);
+            libc::ptrace(libc::PTRACE_TRACEME, 0, 0usize, 0usize);
+            Ok(())
+        })
+    };
+}
+
+/// Leaves a child that was started after [`stop_at_exec`] stopped, and free for a debugger.
+pub fn stop_child(child: u32) {
+    let Some(pid) = Pid::from_raw(child as i32) else { return };
+    // This alone has to do where tracing is forbidden, though the program may have run a little by then.
+    _ = rustix::process::kill_process(pid, Signal::STOP);
+    let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    _ = rustix::process::waitid(WaitId::Pid(pid), changes);
+    // SAFETY: takes no pointers. The last argument replaces the signal at which the child has stopped.
+    unsafe { libc::ptrace(libc::PTRACE_DETACH, child as libc::pid_t, 0usize, libc::SIGSTOP as usize) };
+    _ = rustix::process::waitid(WaitId::Pid(pid), changes);
+}
+
+/// Waits until a stopped child is continued. One to which a debugger attaches is continued here, or it would
+/// stop again when the debugger leaves.
+pub fn wait_for_child(child: ProcessId) {
+    while child.is_stopped() {
+        if let (true, Some(pid)) = (is_traced(child.pid), Pid::from_raw(child.pid as i32)) {
+            _ = rustix::process::kill_process(pid, Signal::CONT);
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn is_traced(pid: u32) -> bool {
+    procfs::status_field(pid, "TracerPid").unwrap_or(0) != 0
 }
 
 fn allow_tracer(tracer: PTracer) {

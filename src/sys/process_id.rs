@@ -73,6 +73,10 @@ impl ProcessId {
         Some(self.stat().is_some_and(|stat| !stat.has_ended()))
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.is_visible() && self.stat().is_some_and(|stat| stat.is_stopped())
+    }
+
     /// Its number, if that still means this process to the caller, be it as a zombie.
     pub fn local_pid(&self) -> Option<u32> {
         if self.is_visible() && self.stat().is_some() { Some(self.pid) } else { None }

@@ -78,6 +78,11 @@ impl Client for SocketClient {
         if let (true, Ok(session)) = (is_later_init, self.process.session()) {
             session.node.begin_next_session();
         }
+        match stage {
+            Stage::Initialized => self.process.program_has_begun(),
+            Stage::Finalized => self.process.program_has_finalized(),
+            Stage::Silent => {}
+        }
     }
 
     fn abort(&self, abort: Abort) {

@@ -33,6 +33,8 @@ pub struct Tracer {
 pub struct Span {
     start: Instant,
     pub barrier: Option<u32>,
+    /// Whether `pmishim run` makes the call by itself.
+    pub is_own: bool,
     outputs: Json,
     outputs_as_text: String,
 }
@@ -42,9 +44,14 @@ impl Span {
         Self {
             start: Instant::now(),
             barrier: None,
+            is_own: false,
             outputs: Json::default(),
             outputs_as_text: String::new(),
         }
+    }
+
+    fn caller(&self) -> &'static str {
+        if self.is_own { "run's own " } else { "" }
     }
 
     pub fn add_output(&mut self, name: &str, value: Value<'_>) {
@@ -119,16 +126,27 @@ impl Tracer {
         self.emit(&record, None);
     }
 
+    /// Records that the program of `pmishim run` has reached `stage`.
+    pub fn program(&self, stage: &str, pid: Option<u32>) {
+        let mut record = self.record("program");
+        record.add("stage", stage);
+        if let Some(pid) = pid {
+            record.add("pid", pid);
+        }
+        self.emit(&record, Some(&format!("the program has {stage}")));
+    }
+
     /// Records how the program of `pmishim run` ended.
-    pub fn program_ended(&self, code: i32, used_pmi: bool) {
+    pub fn program_ended(&self, code: i32, used_pmi: bool, by_launcher: bool) {
         let mut record = self.record("ended");
         record.add("code", code);
         record.add("used_pmi", i32::from(used_pmi));
+        record.add("by_launcher", i32::from(by_launcher));
         self.emit(&record, Some(&ending(code, used_pmi)));
     }
 
     pub fn entered(&self, name: &str, args: &[Arg<'_>], span: &Span) {
-        let mut line = format!("{name}({})", text_arguments(args));
+        let mut line = format!("{}{name}({})", span.caller(), text_arguments(args));
         if let Some(number) = span.barrier {
             line += &format!(" #{number}");
         }
@@ -146,8 +164,12 @@ impl Tracer {
         record.add_object("out", &span.outputs);
         record.add("duration_us", Value::Int(took.as_micros() as i64));
         let arguments = text_arguments(args);
-        let mut line =
-            format!("{name}({arguments}) = {result}{} ({})", span.outputs_as_text, text::duration(took));
+        let mut line = format!(
+            "{}{name}({arguments}) = {result}{} ({})",
+            span.caller(),
+            span.outputs_as_text,
+            text::duration(took)
+        );
         if let Some(error) = error {
             record.add("error", error.message.as_ref());
             line += &format!(": {error}");
@@ -178,6 +200,9 @@ impl Tracer {
         record.add_object("args", &arguments);
         if let Some(number) = span.barrier {
             record.add("barrier", number);
+        }
+        if span.is_own {
+            record.add("own", 1);
         }
         record
     }

@@ -21,7 +21,7 @@ pub fn shell_status(status: ExitStatus) -> i32 {
 /// Leaves the job or ends it, and returns the command's exit status.
 pub fn conclude(process: &Process, size: u32, stage: Stage, status: ExitStatus) -> i32 {
     let code = shell_status(status);
-    process.observer.tracer.program_ended(code, stage != Stage::Silent);
+    process.observer.tracer.program_ended(code, stage != Stage::Silent, false);
     if size > 1 && leaves_others_waiting(process, stage, status) {
         let message =
             format!("the program ended ({status}) before PMI_Finalize, so other ranks could wait for ever");
