@@ -130,8 +130,15 @@ fn unreachable_store() -> Option<String> {
         "PMIX_DSTORE_ESH_BASE_PATH",
         "PMIX_SERVER_TMPDIR",
     ])?;
-    let has_files = Path::new(&folder).read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    if has_files { None } else { Some(format!("the shared-memory store in {folder} is out of reach")) }
+    if let Ok(entries) = Path::new(&folder).read_dir() {
+        for entry in entries.flatten() {
+            // The ranks keep folders of their own there.
+            if !entry.file_name().as_encoded_bytes().starts_with(b"pmishim-") {
+                return None;
+            }
+        }
+    }
+    Some(format!("the shared-memory store in {folder} is out of reach"))
 }
 
 fn clear_launchers_variables() {
