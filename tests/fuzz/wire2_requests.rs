@@ -43,6 +43,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let mut requests = Vec::new();
     for line in input.split(|&byte| byte == b'\n') {
+        // A line that is no request would end the service, and hide all later ones.
+        if Request::parse(line, Dialect::Slurm).is_err() {
+            continue;
+        }
         requests.extend(format!("{:6}", line.len()).as_bytes());
         requests.extend(line);
     }
