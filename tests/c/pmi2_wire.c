@@ -101,9 +101,18 @@ static void spawn(const char *program)
     struct slurm_info port = {.key = "PARENT_ROOT_PORT_NAME", .value = ODD}, *preput[] = {&port};
     struct slurm_info folder = {.key = "wdir", .value = "/usr"}, *infos[] = {&folder, NULL};
     int errors[3];
+    char id[256];
+    PMI2_Connect_comm_t connection = {0};
+    OK(lib.PMI2_Nameserv_publish("stay", NULL, "yes"));
     OK(((slurm_spawn *)(void *)lib.PMI2_Job_Spawn)(2, commands, (int[]){3, 4}, (const char **[]){arguments, arguments},
-                                                   (int[]){1, 2}, (int[]){1, 0}, infos, 1, preput, value, 1024, errors));
-    CHECK(*value && strcmp(value, kvsname) != 0);
+                                                   (int[]){1, 2}, (int[]){1, 0}, infos, 1, preput, id, sizeof id, errors));
+    CHECK(*id && strcmp(id, kvsname) != 0);
+    OK(lib.PMI2_Job_Connect(id, &connection));
+    while (lib.PMI2_KVS_Get(id, -1, "own id", value, 1024, &length) != 0) usleep(20000);
+    SAME(id, value);
+    OK(lib.PMI2_Job_Disconnect(id));
+    CHECK(lib.PMI2_KVS_Get(id, -1, "own id", value, 1024, &length) != 0);
+    OK(lib.PMI2_Nameserv_unpublish("stay", NULL));
 }
 
 static void child(int argc, char **argv)
@@ -113,7 +122,9 @@ static void child(int argc, char **argv)
     else SAME("/usr", getcwd(value, sizeof value));
     OK(lib.PMI2_KVS_Get(NULL, -1, "PARENT_ROOT_PORT_NAME", value, 1024, &length));
     SAME(ODD, value);
+    if (rank == 2) OK(lib.PMI2_KVS_Put("own id", kvsname));
     OK(lib.PMI2_KVS_Fence());
+    while (lib.PMI2_Nameserv_lookup("stay", NULL, value, 1024) == 0) usleep(20000);
 }
 
 int main(int argc, char **argv)
@@ -124,12 +135,12 @@ int main(int argc, char **argv)
     OK(lib.PMI2_Job_GetId(kvsname, sizeof kvsname));
     CHECK(*kvsname && spawned == IS("child"));
     if (IS("keys")) keys();
-    else if (IS("all") || IS("nameless")) {
+    else if (IS("all")) {
         keys();
         extreme_values();
         attributes();
         ring();
-        if (IS("all")) names();
+        names();
     } else if (IS("spawn")) {
         if (rank == 0) spawn(argv[0]);
         OK(lib.PMI2_KVS_Fence());

@@ -1,7 +1,7 @@
 //! The PMI-2 wire protocol of `pmishim run`, with Slurm's own client and with one in bash.
 
 use crate::harness::Launcher::{self, *};
-use crate::harness::{Job, LIBRARY, Missing, Outcome, PMISHIM, Placement, client, system_library};
+use crate::harness::{Job, LIBRARY, Missing, Outcome, PMISHIM, Placement, client, scratch, system_library};
 use crate::run_protocol::RAW_CLIENT;
 
 /// `send` gives a request its length, `receive` prints a reply without its own, and `request` does both.
@@ -61,8 +61,9 @@ tests!(
     }
 
     fn slurms_client_works_where_srun_offers_it_nothing() {
-        let job = with_slurms_client(SlurmLibpmi)?;
-        job.run(&[PMISHIM, "run", &client("pmi2_wire"), "nameless"])?.all_ok().is_quiet();
+        let (_guard, folder) = scratch();
+        let job = with_slurms_client(SlurmLibpmi)?.env("PMISHIM_SHARED_DIR", &folder);
+        job.run(&[PMISHIM, "run", &client("pmi2_wire"), "all"])?.all_ok().is_quiet();
     }
 
     fn ranks_on_pmi2_pmi1_and_the_library_read_each_others_values() {
@@ -82,7 +83,7 @@ tests!(
         }
     }
 
-    fn slurms_client_spawns_two_programs() {
+    fn slurms_client_spawns_two_programs_and_reads_their_keys() {
         let library = system_library("libpmi2.so.0")?;
         for launcher in [OpenMpi5, Hydra] {
             let job = launcher.with(Placement::Blocks(&[2])).env("TEST_LIBRARY", &library).time_limit(40);
