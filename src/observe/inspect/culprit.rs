@@ -33,6 +33,7 @@ pub fn at_a_glance(member: &Member) -> Option<Activity> {
         b'T' => State::Stopped,
         b't' => in_debugger(&member.status),
         b'D' => State::InKernel(None),
+        b'S' => State::Waiting,
         _ => return None,
     };
     Some(Activity { pid: member.pid, command: as_text(&member.status.name), state })
