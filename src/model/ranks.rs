@@ -72,6 +72,28 @@ impl RankSet {
         Self { ranges }
     }
 
+    pub fn minus(&self, other: &Self) -> Self {
+        let mut ranges = Vec::new();
+        for &(first, last) in &self.ranges {
+            // What is left of this range begins here.
+            let mut start = u64::from(first);
+            let overlap = other.ranges.partition_point(|&(_, other_last)| other_last < first);
+            for &(other_first, other_last) in &other.ranges[overlap..] {
+                if other_first > last {
+                    break;
+                }
+                if start < u64::from(other_first) {
+                    ranges.push((start as u32, other_first - 1));
+                }
+                start = u64::from(other_last) + 1;
+            }
+            if start <= u64::from(last) {
+                ranges.push((start as u32, last));
+            }
+        }
+        Self { ranges }
+    }
+
     pub fn union(&self, other: &Self) -> Self {
         let mut ranges = self.ranges.clone();
         ranges.extend_from_slice(&other.ranges);
@@ -166,6 +188,13 @@ mod tests {
         assert_eq!(set.abbreviated(1), "0 and 5 more");
         assert_eq!(set.without([0, 1, 5].into_iter(), 9).to_string(), "4,6-7");
         assert!(set.contains(5) && !set.contains(8));
+    }
+
+    #[test]
+    fn ranges_are_taken_away() {
+        let set = |text: &str| text.parse::<RankSet>().unwrap();
+        assert_eq!(set("0-9,20-29,40").minus(&set("0,3-4,9-21,30-40")).to_string(), "1-2,5-8,22-29");
+        assert!(set("5").minus(&RankSet::all()).is_empty());
     }
 
     #[test]

@@ -157,7 +157,10 @@ tests!(
 
         // To read the path from this one's memory blocks us too, so only its short name is known.
         let in_page_fault = start("fault");
-        while inspect::activity(in_page_fault.child.id()).unwrap().command != "hung_mount" {}
+        let since = Instant::now();
+        while inspect::activity(in_page_fault.child.id()).is_none_or(|seen| seen.command != "hung_mount") {
+            assert!(since.elapsed() < Duration::from_secs(20), "it never hung");
+        }
         let activities = inspect::activities(&[in_page_fault.child.id(), in_lookup.child.id()]);
         assert!(matches!(activities[0].as_ref().unwrap().state, State::InKernel(None) | State::Waiting));
         assert_eq!(activities[1], Some(expected));

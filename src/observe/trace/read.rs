@@ -21,7 +21,9 @@ pub enum Event {
     Enter,
     Call,
     Note,
+    Program,
     Ended,
+    Late,
     /// From a later release.
     #[serde(other)]
     Other,
@@ -53,6 +55,16 @@ pub struct Record {
     pub duration_us: u64,
     pub error: Option<String>,
     pub used_pmi: Option<u8>,
+    pub by_launcher: Option<u8>,
+    pub own: Option<u8>,
+    pub stage: Option<String>,
+    pub message: Option<Value>,
+    pub on: Option<Value>,
+    pub pid: Option<u32>,
+    pub command: Option<Value>,
+    pub progress: Option<Value>,
+    pub kind: Option<String>,
+    pub cause: Option<Value>,
 }
 
 impl Record {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use pmishim::model::ranks::RankSet;
 
 use super::clocks;
+use super::observation::Observation;
 use super::rank::{Pending, Rank};
 
 pub struct Job {
@@ -14,6 +15,8 @@ pub struct Job {
     pub ranks: Vec<Rank>,
     /// How far each host's clock is ahead, where that matters.
     pub clock_offsets: BTreeMap<String, i64>,
+    /// What stall reports saw of ranks that left no trace.
+    pub observed_without_trace: Vec<(RankSet, Observation)>,
     /// The time of the first record, on the common clock.
     origin: i64,
 }
@@ -32,7 +35,9 @@ impl Job {
         for rank in &ranks {
             size = size.max(rank.size.unwrap_or(0)).max(rank.rank + 1);
         }
-        let mut job = Self { name, size, clock_offsets: clocks::offsets(&ranks), ranks, origin: 0 };
+        let clock_offsets = clocks::offsets(&ranks);
+        let mut job =
+            Self { name, size, ranks, clock_offsets, observed_without_trace: Vec::new(), origin: 0 };
         let with_records = job.ranks.iter().filter(|rank| rank.has_records);
         job.origin = with_records.map(|rank| job.time(rank, rank.start)).min().unwrap_or(0);
         job
@@ -71,6 +76,15 @@ impl Job {
 
     pub fn cut_ranks(&self) -> Vec<&Rank> {
         self.ranks.iter().filter(|rank| rank.is_cut).collect()
+    }
+
+    /// The ranks that were meant to trace, and of which neither a file nor a stall report tells.
+    pub fn unknown_ranks(&self) -> RankSet {
+        let mut unknown = self.untraced();
+        for (ranks, _) in &self.observed_without_trace {
+            unknown = unknown.minus(ranks);
+        }
+        unknown
     }
 
     /// The ranks that were meant to trace and left no file.

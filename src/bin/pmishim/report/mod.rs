@@ -1,18 +1,22 @@
 //! `pmishim report`.
 //!
-//! `files` reads each trace into a `rank`, `grouping` sorts the ranks into `job`s, `findings` examines
-//! each job, and `verdict`, `html` and `perfetto` present it.
+//! `files` reads each trace into a `rank`, `grouping` sorts the ranks into `job`s, `sightings` and `cause`
+//! find the ranks at fault, `findings` examines each job, and `verdict`, `html` and `perfetto` present it.
 
+mod cause;
 mod clocks;
+mod ending;
 mod files;
 mod findings;
 mod grouping;
 mod html;
 mod job;
+mod observation;
 mod perfetto;
 mod phase;
 mod progress;
 mod rank;
+mod sightings;
 mod verdict;
 
 use std::fs::File;
@@ -72,7 +76,11 @@ pub fn report(options: &Options) -> Result<ExitCode> {
         bail!("{} holds no trace; run the job with PMISHIM_TRACE_DIR set to it", options.folder.display());
     }
 
-    let jobs = grouping::into_jobs(traces.ranks);
+    let mut jobs = grouping::into_jobs(traces.ranks);
+    for job in &mut jobs {
+        sightings::distribute(job);
+        cause::assign_roles(job);
+    }
     let verdicts: Vec<Verdict> = jobs.iter().map(Verdict::of).collect();
     if options.json {
         output::print_json(&Report { jobs: &verdicts, warnings: &traces.warnings })?;

@@ -8,6 +8,8 @@ use pmishim::model::ranks::RankSet;
 use pmishim::model::text::{quoted, stable_hash};
 use pmishim::observe::trace::read::{Event, Record, text};
 
+use super::ending::Ending;
+use super::observation::{Observation, Sighting};
 use super::phase::{self, Phase, Span};
 
 /// A timeline needs no more to show where a rank's time went.
@@ -26,6 +28,20 @@ pub struct Pending {
 pub struct Failure {
     pub call: String,
     pub reason: String,
+    pub is_of_barrier: bool,
+    pub time: u64,
+}
+
+/// A rank's part in a job's failure, the gravest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// It was the first to crash, exit or abort.
+    Failed,
+    /// It keeps the others waiting.
+    Late,
+    /// The launcher ended it afterwards.
+    Victim,
 }
 
 #[derive(Default)]
@@ -47,11 +63,24 @@ pub struct Rank {
     pub is_cut: bool,
     pub start: u64,
     pub end: u64,
+    /// The time of the last sign of the program's progress.
+    pub last_active: u64,
+    /// The program's, and so never the init or finalize that `pmishim run` makes by itself.
     pub last_call: Option<String>,
+    /// Whether the trace is known to be that of `pmishim run`.
+    is_wrapper: bool,
     pub pending: Vec<Pending>,
     pub finalized: bool,
-    /// How the program of `pmishim run` ended, if it failed or never called PMI.
-    pub ending: Option<String>,
+    pub ending: Option<Ending>,
+    /// Whether it has reported a stall.
+    pub has_stalled: bool,
+    /// What it has reported of other ranks.
+    pub sightings: Vec<Sighting>,
+    /// The last that a stall report said of it, unless it has moved on since.
+    pub observation: Option<Observation>,
+    /// What it was doing when it held up a barrier that it reached after all, by the barrier's number.
+    pub past_observations: BTreeMap<u32, Observation>,
+    pub role: Option<Role>,
     /// The first call that failed for a reason other than its arguments.
     pub failure: Option<Failure>,
     /// The time in each phase that the rank went through.
@@ -90,6 +119,10 @@ impl Rank {
         self.rank = record.rank;
         self.size = record.size;
         self.end = self.end.max(record.time_us);
+        self.is_wrapper |= record.own == Some(1);
+        if matches!(record.event, Event::Enter | Event::Call) && !self.is_own(&record) {
+            self.last_active = record.time_us;
+        }
         match record.event {
             Event::Header => {
                 self.host = record.host;
@@ -101,15 +134,19 @@ impl Rank {
                 self.backend = record.backend;
                 self.finalized = false;
             }
-            Event::Enter => self.pending.push(Pending {
-                text: call_text(&record),
-                barrier: record.barrier,
-                since: record.time_us,
-                function: record.call,
-            }),
+            Event::Enter => self.add_entry(record),
             Event::Call => self.add_call(&record),
             Event::Ended => self.add_ending(&record),
-            Event::Note | Event::Other => {}
+            Event::Program => self.add_stage(&record),
+            Event::Late => {
+                self.has_stalled = true;
+                self.sightings.extend(Sighting::of(&record));
+            }
+            Event::Note => {
+                let message = record.message.as_ref().and_then(text).unwrap_or_default();
+                self.has_stalled |= message.starts_with("stalled for");
+            }
+            Event::Other => {}
         }
     }
 
@@ -118,16 +155,62 @@ impl Rank {
     pub fn mark_cut(&mut self) {
         self.is_cut = true;
         self.pending.retain(Pending::is_abort);
+        if let Some(ending) = &mut self.ending {
+            ending.has_finalized = true;
+        }
+    }
+
+    /// The first release marks no call as `run`'s own, but its program can make none after it has ended.
+    fn is_own(&self, record: &Record) -> bool {
+        record.own == Some(1) || self.ending.is_some()
+    }
+
+    fn add_entry(&mut self, record: Record) {
+        self.note_leaving(&record);
+        self.pending.push(Pending {
+            text: call_text(&record),
+            barrier: record.barrier,
+            since: record.time_us,
+            function: record.call,
+        });
+    }
+
+    /// `run` leaves the job in this way only if its program has not abandoned it.
+    fn note_leaving(&mut self, record: &Record) {
+        if let Some(ending) = &mut self.ending
+            && Phase::of(&record.call) == Phase::Finalize
+        {
+            ending.has_finalized = true;
+        }
+    }
+
+    fn add_stage(&mut self, record: &Record) {
+        self.is_wrapper = true;
+        self.last_active = record.time_us;
+        match record.stage.as_deref() {
+            Some("initialized") => self.last_call = Some("PMI_Init".to_owned()),
+            Some("finalized") => self.last_call = Some("PMI_Finalize".to_owned()),
+            _ => {}
+        }
     }
 
     fn add_ending(&mut self, record: &Record) {
         let used_pmi = record.used_pmi != Some(0);
-        if record.code != 0 || !used_pmi {
-            self.ending = Some(pmishim::observe::trace::ending(record.code, used_pmi));
+        self.is_wrapper = true;
+        if !used_pmi {
+            self.last_call = None;
         }
+        self.ending = Some(Ending {
+            code: record.code,
+            used_pmi,
+            has_finalized: self.last_call.as_deref() == Some("PMI_Finalize"),
+            by_launcher: record.by_launcher == Some(1),
+            time: record.time_us,
+        });
     }
 
     fn add_call(&mut self, record: &Record) {
+        self.note_leaving(record);
         let call = call_text(record);
         if let Some(index) = self.pending.iter().rposition(|pending| pending.text == call) {
             self.pending.remove(index);
@@ -148,11 +231,18 @@ impl Rank {
             if phase == Phase::Finalize {
                 self.finalized = true;
             }
-            self.last_call = Some(call);
+            if !self.is_own(record) {
+                self.last_call = Some(call);
+            }
         } else {
             self.last_call = Some(format!("{call} = {}", record.result.as_deref().unwrap_or("?")));
             if self.failure.is_none() && is_grave_failure(record) {
-                self.failure = Some(Failure { call, reason: record.error.clone().unwrap_or_default() });
+                self.failure = Some(Failure {
+                    call,
+                    reason: record.error.clone().unwrap_or_default(),
+                    is_of_barrier: record.barrier.is_some(),
+                    time: record.time_us,
+                });
             }
         }
     }
@@ -207,11 +297,27 @@ impl Rank {
         self.pending.iter().find(|pending| pending.is_abort())
     }
 
-    /// Where the trace ends.
-    pub fn whereabouts(&self) -> String {
-        if let Some(ending) = &self.ending {
-            return ending.clone();
-        }
+    /// Whether its program was ended by a signal such as launchers send.
+    pub fn was_terminated(&self) -> bool {
+        self.ending.as_ref().is_some_and(Ending::is_termination)
+    }
+
+    pub fn has_begun_pmi(&self) -> bool {
+        self.last_call.is_some() || (!self.is_wrapper && !self.pending.is_empty())
+    }
+
+    /// Whether `pmishim run` has joined the job, and has waited for its program's first call ever since.
+    pub fn is_yet_to_begin_pmi(&self) -> bool {
+        let has_ended_by_itself = self.ending.is_some() && !self.was_terminated();
+        self.is_wrapper
+            && !self.is_cut
+            && !self.has_begun_pmi()
+            && self.pending.is_empty()
+            && !has_ended_by_itself
+    }
+
+    /// How far its program has come.
+    pub fn progress(&self) -> String {
         if let Some(pending) = self.pending.last() {
             return format!("in {}", pending.text);
         }
@@ -219,7 +325,30 @@ impl Rank {
             Some(call) if self.is_cut => format!("trace cut after {call}"),
             Some(call) => format!("last call {call}"),
             None if self.is_cut => "trace cut".to_owned(),
+            None if self.is_wrapper => "has not called PMI_Init".to_owned(),
             None => "no call".to_owned(),
+        }
+    }
+
+    /// The trace knows more of its progress than a stall report does.
+    pub fn progress_with(&self, observation: &Observation) -> String {
+        let mut observation = observation.clone();
+        observation.progress = Some(self.progress());
+        observation.describe()
+    }
+
+    /// Where the trace ends.
+    pub fn whereabouts(&self) -> String {
+        let progress = match &self.observation {
+            Some(observation) => self.progress_with(observation),
+            None => self.progress(),
+        };
+        match &self.ending {
+            Some(ending) if ending.is_termination() && self.role != Some(Role::Failed) => {
+                format!("{progress}; then the program ended with {}", ending.status())
+            }
+            Some(ending) if !ending.is_healthy() => ending.describe(),
+            _ => progress,
         }
     }
 }

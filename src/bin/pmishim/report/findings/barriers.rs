@@ -8,6 +8,7 @@ use pmishim::model::text::counted;
 
 use super::finding::{Finding, Groups, Kind, located, set_of};
 use crate::report::job::Job;
+use crate::report::observation::Observation;
 use crate::report::rank::Rank;
 use crate::timing::micros;
 
@@ -33,7 +34,10 @@ pub fn stuck_barrier(job: &Job) -> Vec<Finding> {
 
     let mut by_whereabouts = Groups::new();
     for rank in missing {
-        by_whereabouts.add(rank.whereabouts(), rank);
+        // The others have findings of their own.
+        if rank.role.is_none() {
+            by_whereabouts.add(rank.whereabouts(), rank);
+        }
     }
     for (whereabouts, ranks) in by_whereabouts.in_order() {
         findings.push(Finding::about(Kind::MissingRank, &ranks, &whereabouts));
@@ -44,6 +48,8 @@ pub fn stuck_barrier(job: &Job) -> Vec<Finding> {
 fn cause_with_none_missing(job: &Job, barrier: u32) -> &'static str {
     if job.ranks.iter().any(|rank| rank.is_cut && !rank.has_left(barrier)) {
         "every rank with a whole trace reached it, and the cut traces do not tell"
+    } else if job.ranks.iter().any(|rank| rank.role.is_some()) || !job.observed_without_trace.is_empty() {
+        "every traced rank reached it"
     } else if job.is_traced_in_part() {
         "every traced rank reached it, so look at those that PMISHIM_TRACE_RANKS left out"
     } else {
@@ -95,15 +101,33 @@ pub fn slow_barriers(job: &Job) -> Vec<Finding> {
                 late.push(wait.rank);
             }
         }
-        let text = format!(
+        let mut text = format!(
             "barrier #{number} was held up by {}, {} after the first arrival",
             located(&late),
             micros(delay)
         );
-        delays.push((delay, Finding::new(Kind::SlowBarrier, &set_of(&late), text)));
+        let observed = shared_observation(&late, number);
+        if let Some(observed) = &observed {
+            text += &format!("; meanwhile: {}", observed.describe());
+        }
+        delays.push((delay, Finding { observed, ..Finding::new(Kind::SlowBarrier, &set_of(&late), text) }));
     }
     delays.sort_by_key(|(delay, _)| Reverse(*delay));
     delays.into_iter().map(|(_, finding)| finding).collect()
+}
+
+/// What a stall report saw while `ranks` held up `barrier`, if it was the same for all.
+fn shared_observation(ranks: &[&Rank], barrier: u32) -> Option<Observation> {
+    let (first, others) = ranks.split_first()?;
+    let mut shared = first.past_observations.get(&barrier)?.clone();
+    for rank in others {
+        let observation = rank.past_observations.get(&barrier)?;
+        if observation.without_place() != shared.without_place() {
+            return None;
+        }
+        shared.widen(observation);
+    }
+    Some(shared)
 }
 
 /// Leaves out the barriers after a trace was cut, since that rank may be the one that came last.

@@ -6,15 +6,24 @@ use pmishim::model::ranks::RankSet;
 use pmishim::model::text::counted;
 use serde::Serialize;
 
-use crate::report::rank::Rank;
+use crate::report::observation::Observation;
+use crate::report::rank::{Rank, Role};
 
 const HOSTS_SHOWN: usize = 4;
 
 #[derive(Serialize)]
 pub struct Finding {
     pub kind: Kind,
-    ranks: String,
+    #[serde(serialize_with = "as_text")]
+    pub ranks: RankSet,
     pub text: String,
+    pub role: Option<Role>,
+    /// What a stall report saw of the ranks.
+    pub observed: Option<Observation>,
+}
+
+fn as_text<S: serde::Serializer>(ranks: &RankSet, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(ranks)
 }
 
 /// The gravest first.
@@ -45,7 +54,7 @@ impl Kind {
 
 impl Finding {
     pub fn new(kind: Kind, ranks: &RankSet, text: String) -> Self {
-        Self { kind, ranks: ranks.to_string(), text }
+        Self { kind, ranks: ranks.clone(), text, role: None, observed: None }
     }
 
     /// A finding that reads as in `ranks 5-6 on n3: STATE`.

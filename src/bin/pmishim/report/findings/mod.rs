@@ -5,14 +5,20 @@ mod barriers;
 mod calls;
 mod finding;
 mod keys;
+mod late;
 mod traces;
+
+use pmishim::model::ranks::RankSet;
 
 pub use self::finding::{Finding, Kind};
 use super::job::Job;
+use super::rank::Role;
 
-const EXAMINATIONS: [fn(&Job) -> Vec<Finding>; 7] = [
+const EXAMINATIONS: [fn(&Job) -> Vec<Finding>; 9] = [
     backends::mixed_backends,
     barriers::stuck_barrier,
+    late::late_ranks,
+    late::late_ranks_without_trace,
     traces::absent_traces,
     traces::cut_traces,
     calls::unfinished_ranks,
@@ -26,6 +32,26 @@ pub fn of(job: &Job) -> Vec<Finding> {
     for examine in EXAMINATIONS {
         findings.extend(examine(job));
     }
-    findings.sort_by_key(|finding| finding.kind);
+    let mut late = RankSet::default();
+    for finding in &findings {
+        if finding.role == Some(Role::Late) {
+            late = late.union(&finding.ranks);
+        }
+    }
+    findings.sort_by_key(|finding| (precedence(finding, &late), finding.kind));
     findings
+}
+
+/// Causes come before their effects.
+fn precedence(finding: &Finding, late: &RankSet) -> u32 {
+    match (finding.kind, finding.role) {
+        (Kind::MixedBackends, _) => 0,
+        (_, Some(Role::Failed)) => 1,
+        // It sums the late ranks up, unless it also names some that only wait for them.
+        (Kind::StuckBarrier, _) if finding.ranks == *late => 2,
+        (_, Some(Role::Late)) => 3,
+        (Kind::SlowBarrier, _) => 6,
+        (_, None) => 4,
+        (_, Some(Role::Victim)) => 5,
+    }
 }

@@ -4,7 +4,7 @@ use super::finding::{Finding, Kind};
 use crate::report::job::Job;
 
 pub fn absent_traces(job: &Job) -> Vec<Finding> {
-    let untraced = job.untraced();
+    let untraced = job.unknown_ranks();
     if untraced.is_empty() {
         return Vec::new();
     }
