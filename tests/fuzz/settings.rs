@@ -19,6 +19,8 @@ libfuzzer_sys::fuzz_target!(|value: &[u8]| {
         "TIMEOUT",
         "PAUSE",
         "VALUE_MAX",
+        "SHARED_DIR",
+        "PMI2_INFO",
     ];
     let variables = names.map(|name| (format!("PMISHIM_{name}").into(), OsString::from_vec(value.to_vec())));
     let settings = Settings::read(variables, false, &table::names());
