@@ -118,6 +118,14 @@ pub trait Backend: Send + Sync {
         None
     }
 
+    /// Lets other nodes know that this rank may be held up by a neighbour, where they can tell who has arrived.
+    fn announce_held(&self) {}
+
+    /// Which of `ranks` have announced that. Takes under a second.
+    fn held(&self, _ranks: &[u32]) -> Vec<u32> {
+        Vec::new()
+    }
+
     /// Whether a stalled barrier is reported by the other end, which knows more.
     fn reports_stalls(&self) -> bool {
         false

@@ -154,6 +154,11 @@ impl Folder {
         self.open_with(name, OFlags::RDWR | OFlags::CREATE)
     }
 
+    /// Fails if the file exists.
+    pub fn create_new_file(&self, name: &str) -> io::Result<File> {
+        self.open_with(name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)
+    }
+
     pub fn read_file(&self, name: &str) -> io::Result<File> {
         self.open_with(name, OFlags::RDONLY)
     }

@@ -66,6 +66,11 @@ impl Membership {
         Ok(())
     }
 
+    /// Whether each of the node's ranks has ever joined.
+    pub fn have_joined(&self) -> Vec<bool> {
+        self.read_words().unwrap_or_default().iter().map(|&word| word != 0).collect()
+    }
+
     pub fn have_all_left(&self) -> bool {
         !self.file.metadata().is_ok_and(|status| status.nlink() > 0)
     }

@@ -189,6 +189,18 @@ impl Node {
         }
     }
 
+    /// The node's ranks that are in a session, or have been.
+    pub fn ranks_that_joined(&self) -> Vec<u32> {
+        let Some(membership) = &self.membership else { return Vec::new() };
+        let mut joined = Vec::new();
+        for (&rank, has_joined) in self.ranks().unwrap_or_default().iter().zip(membership.have_joined()) {
+            if has_joined {
+                joined.push(rank);
+            }
+        }
+        joined
+    }
+
     pub fn have_all_left(&self) -> bool {
         self.membership.as_ref().is_none_or(Membership::have_all_left)
     }

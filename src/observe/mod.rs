@@ -3,6 +3,7 @@
 pub mod call;
 pub mod identity;
 pub mod inspect;
+pub mod late;
 mod logging;
 pub mod pause;
 pub mod trace;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use self::call::Call;
 use self::identity::Identity;
+use self::late::Finder;
 use self::trace::{Arg, Tracer};
 use self::watchdog::Watchdog;
 use crate::model::error::Result;
@@ -23,6 +25,7 @@ pub struct Observer {
     pub identity: Arc<Identity>,
     pub tracer: Arc<Tracer>,
     pub status: Arc<Recorder>,
+    pub finder: Arc<Finder>,
     pub watchdog: Watchdog,
 }
 
@@ -40,8 +43,9 @@ impl Observer {
             }
         }
         let status = Arc::new(Recorder::default());
-        let watchdog = Watchdog::new(settings.clone(), identity.clone(), status.clone());
-        Self { settings, identity, tracer, status, watchdog }
+        let finder = Arc::new(Finder::new(settings.clone(), status.clone()));
+        let watchdog = Watchdog::new(settings.clone(), identity.clone(), tracer.clone(), finder.clone());
+        Self { settings, identity, tracer, status, finder, watchdog }
     }
 
     /// Runs `body` as the PMI function `name`. Every call of every front comes through here.

@@ -40,6 +40,11 @@ pub struct Daemon {
     task: u32,
 }
 
+/// Whether a process of this name starts ranks. Cray's daemon is of no [`Family`]: nothing is asked of it here.
+pub fn is_daemon_name(name: &str) -> bool {
+    name == "palsd" || DAEMONS.iter().any(|(beginning, _)| name.starts_with(beginning))
+}
+
 pub fn innermost_daemon() -> Option<Daemon> {
     let mut task = std::process::id();
     for pid in procfs::ancestors() {

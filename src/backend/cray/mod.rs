@@ -20,6 +20,7 @@ use super::search::Search;
 use super::vendor::{library, pmi2};
 use crate::model::error::{Error, Result};
 use crate::model::layout::Layout;
+use crate::observe::late::hosts::Hosts;
 use crate::observe::watchdog::Scope;
 use crate::settings::Settings;
 use crate::settings::launcher::{self, is_set, variable};
@@ -105,6 +106,7 @@ impl Provider for Cray {
         if let Some(apinfo) = &apinfo {
             let layout: Layout = apinfo.node_of_rank.iter().copied().collect();
             joining.observer.status.expect_neighbours(&layout.neighbours(identity.place().rank));
+            joining.observer.finder.set_hosts(Hosts { layout, names: apinfo.hosts.clone(), job: Vec::new() });
         }
         let library = sys::vendor::adopt(joining.take_library()?.library);
         let pmi2 = pmi2::Client::init(library, exchange::FORBIDDEN, Arc::default())

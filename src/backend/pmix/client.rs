@@ -20,6 +20,8 @@ use crate::sys;
 use crate::sys::pmix::types::RANK_WILDCARD;
 use crate::sys::pmix::{self, Datum};
 
+const HELD_KEY: &str = "shim.held";
+
 pub struct Client {
     connection: Arc<Connection>,
     barrier: JobBarrier,
@@ -123,6 +125,27 @@ impl Backend for Client {
 
     fn is_sure_of_name_service(&self) -> bool {
         groups::is_open_mpis(self.job())
+    }
+
+    fn announce_held(&self) {
+        if !self.sees_other_nodes || self.connection.is_one_node() {
+            return;
+        }
+        let connection = self.connection.clone();
+        _ = sys::thread::within(Duration::from_secs(1), move || {
+            if let Some(_open) = connection.hold_open() {
+                _ = connection.put_and_commit(HELD_KEY, &[]);
+            }
+        });
+    }
+
+    fn held(&self, ranks: &[u32]) -> Vec<u32> {
+        // A key that is there comes at once, so there is no need to hear that the others are not.
+        const SILENCE: Duration = Duration::from_millis(500);
+        let connection = self.connection.clone();
+        let ranks = ranks.to_vec();
+        let probe = move || connection.probe_until_silent(HELD_KEY, &ranks, SILENCE);
+        sys::thread::within(Duration::from_secs(10), probe).unwrap_or_default().unwrap_or_default()
     }
 
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()> {

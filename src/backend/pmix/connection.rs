@@ -70,7 +70,11 @@ impl Connection {
     /// The `ranks` that have committed `key`. Asking does not harm a fence that is pending.
     pub fn probe(&self, key: &str, ranks: &[u32]) -> Vec<u32> {
         // PMIx's own limit is not always kept, least of all by a node that is stopped.
-        const SILENCE: Duration = Duration::from_millis(1200);
+        self.probe_until_silent(key, ranks, Duration::from_millis(1200))
+    }
+
+    /// The same, but stops waiting once no answer has come for `silence`.
+    pub fn probe_until_silent(&self, key: &str, ranks: &[u32], silence: Duration) -> Vec<u32> {
         let answers = Queue::default();
         let Some(open) = self.hold_open() else { return Vec::new() };
         for &rank in ranks {
@@ -79,7 +83,7 @@ impl Connection {
         drop(open);
         let mut committed = Vec::new();
         for _ in ranks {
-            match answers.pop_within(SILENCE) {
+            match answers.pop_within(silence) {
                 Some((rank, true)) => committed.push(rank),
                 Some((_, false)) => {}
                 None => break,

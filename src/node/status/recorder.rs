@@ -9,10 +9,11 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use super::{Ending, LocalJob, Stage, folders, format, jobs};
+use super::{Ending, LocalJob, Record, Stage, folders, format, jobs};
 use crate::model::job::Job;
 use crate::model::ranks::RankSet;
 use crate::model::record;
+use crate::model::text::short_hash;
 use crate::node::Node;
 use crate::node::folder::Folder;
 use crate::settings::launcher::{self, Place};
@@ -177,6 +178,36 @@ impl Recorder {
         Some(jobs.swap_remove(index))
     }
 
+    pub fn own_record(&self) -> Option<Record> {
+        let own = self.own.lock();
+        let own = own.as_ref()?;
+        format::read(&own.folder.read_file(&own.name).ok()?)
+    }
+
+    /// The same for this launch's ranks on this node.
+    pub fn folder_name(&self) -> Option<String> {
+        Some(self.folder()?.path().file_name()?.to_string_lossy().into_owned())
+    }
+
+    /// Whether this rank is the first of its node to claim `subject`, or to do so since it was withdrawn.
+    pub fn claim(&self, subject: &str) -> bool {
+        let Some(folder) = self.folder() else { return false };
+        match folder.create_new_file(&claim_name(subject)) {
+            Ok(_) => true,
+            // On a full file system it is better that several speak than none.
+            Err(error) => error.kind() == io::ErrorKind::StorageFull,
+        }
+    }
+
+    /// Takes back any rank's claim. Of several that try, one succeeds.
+    pub fn withdraw_claim(&self, subject: &str) -> bool {
+        self.folder().is_some_and(|folder| folder.remove_file(&claim_name(subject)))
+    }
+
+    fn folder(&self) -> Option<Arc<Folder>> {
+        Some(self.own.lock().as_ref()?.folder.clone())
+    }
+
     /// Leaves the record for the node's other ranks to read. The last to close removes them all.
     pub fn close(&self) {
         let Some(own) = self.own.lock().take() else { return };
@@ -211,6 +242,10 @@ impl Recorder {
             own.store(word, value);
         }
     }
+}
+
+fn claim_name(subject: &str) -> String {
+    format!("claim.{}", short_hash(subject.as_bytes()))
 }
 
 fn ranks_text(ranks: &[u32]) -> String {

@@ -145,6 +145,15 @@ impl Tracer {
         self.emit(&record, Some(&ending(code, used_pmi)));
     }
 
+    /// Records one cause of a stall. The stall's own message says the same in words.
+    pub fn late(&self, fields: &[Arg<'_>]) {
+        let mut record = self.record("late");
+        for &(name, value) in fields {
+            record.add(name, value);
+        }
+        self.emit(&record, None);
+    }
+
     pub fn entered(&self, name: &str, args: &[Arg<'_>], span: &Span) {
         let mut line = format!("{}{name}({})", span.caller(), text_arguments(args));
         if let Some(number) = span.barrier {

@@ -1,8 +1,10 @@
 //! The thread that reports calls that take too long, and ends the job if the user set a limit.
 
 mod missing;
+mod records;
 mod reporters;
 mod stall;
+mod start_up;
 mod wait;
 
 use std::sync::Arc;
@@ -12,9 +14,12 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use self::stall::{Due, Stall};
+use self::start_up::Look;
 pub use self::wait::{Peers, Scope, Wait};
 use super::identity::Identity;
+use super::late::Finder;
 use super::pause;
+use super::trace::Tracer;
 use crate::model::text;
 use crate::node::status::Recorder;
 use crate::settings::Settings;
@@ -32,7 +37,9 @@ pub struct Watchdog(Arc<Shared>);
 struct Shared {
     settings: Arc<Settings>,
     identity: Arc<Identity>,
+    tracer: Arc<Tracer>,
     status: Arc<Recorder>,
+    finder: Arc<Finder>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -66,33 +73,75 @@ struct WatchedCall {
     is_reported: bool,
 }
 
+impl WatchedCall {
+    fn announce_end(&self, succeeded: bool) {
+        if self.is_reported {
+            let outcome = if succeeded { "completed after all, in" } else { "failed after" };
+            log::warn!(
+                "{} {outcome} {}",
+                self.wait.title(self.function),
+                text::duration(self.since.elapsed())
+            );
+        }
+    }
+}
+
+/// The thread's copy of a call that it is looking at.
+struct SlowCall {
+    id: u64,
+    function: &'static str,
+    wait: Wait,
+    age: Duration,
+    is_reported: bool,
+}
+
 impl State {
+    fn add(&mut self, function: &'static str, wait: Wait) -> u64 {
+        let id = self.next_id;
+        self.next_id += 1;
+        let since = Instant::now();
+        self.calls.push(WatchedCall { id, function, wait, since, stall: None, is_reported: false });
+        id
+    }
+
     fn call(&mut self, id: u64) -> Option<&mut WatchedCall> {
         self.calls.iter_mut().find(|call| call.id == id)
     }
 }
 
 impl Watchdog {
-    pub fn new(settings: Arc<Settings>, identity: Arc<Identity>, status: Arc<Recorder>) -> Self {
-        Self(Arc::new(Shared {
-            settings,
-            identity,
-            status,
-            state: Mutex::default(),
-            changed: Condvar::new(),
-        }))
+    pub fn new(
+        settings: Arc<Settings>,
+        identity: Arc<Identity>,
+        tracer: Arc<Tracer>,
+        finder: Arc<Finder>,
+    ) -> Self {
+        let status = finder.status.clone();
+        let state = Mutex::default();
+        Self(Arc::new(Shared { settings, identity, tracer, status, finder, state, changed: Condvar::new() }))
+    }
+
+    /// Watches `wait`, whose scope is [`Scope::StartUp`], until the node's other ranks have begun PMI, or this
+    /// one reaches a barrier.
+    pub fn watch_start_up(&self, wait: Wait) {
+        let Some(first_deadline) = self.0.settings.first_deadline() else { return };
+        let mut state = self.0.state.lock();
+        if self.wake_or_start_thread(&mut state, first_deadline).is_ok() {
+            state.add("start-up", wait);
+        }
+    }
+
+    pub fn end_start_up(&self) {
+        self.0.end_start_up();
     }
 
     pub fn watch(&self, function: &'static str, wait: Wait) -> Watch<'_> {
-        let mut state = self.0.state.lock();
-        let id = state.next_id;
-        state.next_id += 1;
-        let mut watch = Watch { watchdog: &self.0, id, _timer: None };
         if let Some(number) = wait.barrier() {
+            self.0.end_start_up();
             self.0.status.reached_barrier(number);
         }
-        let call = WatchedCall { id, function, wait, since: Instant::now(), stall: None, is_reported: false };
-        state.calls.push(call);
+        let mut state = self.0.state.lock();
+        let mut watch = Watch { watchdog: &self.0, id: state.add(function, wait), _timer: None };
         self.0.show_oldest_call(&state);
 
         let Some(first_deadline) = self.0.settings.first_deadline() else { return watch };
@@ -144,7 +193,7 @@ impl Watchdog {
 
 impl Shared {
     fn show_oldest_call(&self, state: &State) {
-        match state.calls.first() {
+        match state.calls.iter().find(|call| call.wait.scope != Scope::StartUp) {
             Some(call) => self.status.show_call(call.function, &call.wait.detail, call.since.elapsed()),
             None => self.status.show_no_call(),
         }
@@ -196,29 +245,86 @@ impl Shared {
         let mut state = self.state.lock();
         let call = state.call(id)?;
         let age = call.since.elapsed();
-        if age < self.settings.first_deadline()? {
+        let mut first_look = self.settings.first_deadline()?;
+        if call.wait.scope == Scope::StartUp {
+            // Other nodes have to learn that this rank is held up before they name it.
+            first_look /= 2;
+        }
+        if age < first_look {
             return None;
         }
-        let function = call.function;
-        let wait = call.wait.clone();
+        let slow = SlowCall {
+            id,
+            function: call.function,
+            wait: call.wait.clone(),
+            age,
+            is_reported: call.is_reported,
+        };
         let notes = call.stall.take();
         drop(state);
 
-        let mut stall = notes.unwrap_or_else(|| Stall::new(self.settings.clone(), self.identity.clone()));
-        let due = stall.due(age);
-        let message = due.and_then(|due| stall.report(due, function, &wait));
-
-        let mut state = self.state.lock();
-        let call = state.call(id)?;
-        call.stall = Some(stall);
-        let message = message?;
-        call.is_reported = true;
-        drop(state);
-        match due? {
-            Due::Report { .. } => log::warn!("{message}"),
-            Due::Timeout { .. } => self.end_job(&message, &wait),
+        let mut stall = match notes {
+            Some(stall) => stall,
+            None => Stall::new(self.settings.clone(), self.identity.clone(), self.finder.clone()),
+        };
+        let ending = self.report(&slow, &mut stall);
+        if let Some(message) = ending {
+            // That takes back its entries in PMISHIM_SHARED_DIR.
+            drop(stall);
+            self.end_job(&message, &slow.wait);
         }
+        let mut state = self.state.lock();
+        state.call(id)?.stall = Some(stall);
         Some(())
+    }
+
+    /// Says what is due. Returns the last message if the job is to be ended.
+    fn report(&self, call: &SlowCall, stall: &mut Stall) -> Option<String> {
+        let due = stall.due(call.age, &call.wait);
+        if call.wait.scope == Scope::StartUp {
+            match stall.start_up.look(&self.finder, &call.wait, call.age, due.is_some(), call.is_reported) {
+                Look::Pending => {}
+                Look::Skipped | Look::Unclear => return None,
+                Look::Over => {
+                    self.end_start_up();
+                    return None;
+                }
+            }
+        }
+        let due = due?;
+        if let Some(finding) = stall.report_from_records(due, call.function, &call.wait) {
+            self.note_report(call.id)?;
+            for cause in &finding.causes {
+                cause.trace(&self.tracer, call.function, call.wait.barrier());
+            }
+            match due {
+                Due::Report { .. } => log::warn!("{}", finding.text),
+                _ => log::error!("{}", finding.text),
+            }
+        }
+        let message = stall.report(due, call.function, &call.wait)?;
+        self.note_report(call.id)?;
+        if let Due::Timeout { .. } = due {
+            return Some(message);
+        }
+        log::warn!("{message}");
+        None
+    }
+
+    /// `None` if the call has ended meanwhile.
+    fn note_report(&self, id: u64) -> Option<()> {
+        self.state.lock().call(id)?.is_reported = true;
+        Some(())
+    }
+
+    fn end_start_up(&self) {
+        let mut state = self.state.lock();
+        let Some(index) = state.calls.iter().position(|call| call.wait.scope == Scope::StartUp) else {
+            return;
+        };
+        let call = state.calls.remove(index);
+        drop(state);
+        call.announce_end(true);
     }
 
     fn end_job(&self, message: &str, wait: &Wait) -> ! {
@@ -266,14 +372,8 @@ impl Watch<'_> {
 
     /// Says so if a call that was reported has ended after all.
     pub fn end(self, succeeded: bool) {
-        let Some(call) = self.remove() else { return };
-        if call.is_reported {
-            let outcome = if succeeded { "completed after all, in" } else { "failed after" };
-            log::warn!(
-                "{} {outcome} {}",
-                call.wait.title(call.function),
-                text::duration(call.since.elapsed())
-            );
+        if let Some(call) = self.remove() {
+            call.announce_end(succeeded);
         }
     }
 

@@ -23,12 +23,18 @@ pub enum Scope {
     /// Every rank that gets here waits alike.
     Job,
     Barrier(u32),
+    /// No call: the program has begun PMI, and may be waiting for its node's other ranks to do so.
+    StartUp,
 }
 
 /// What the watchdog can do about the rest of the job.
 pub trait Peers: Send + Sync {
     /// Which of `ranks` have reached barrier `number`, if the back end can tell.
     fn arrived(&self, number: u32, ranks: &[u32]) -> Option<Vec<u32>>;
+    /// Lets other nodes know that this rank may be held up by a neighbour that has not begun PMI.
+    fn announce_held(&self);
+    /// Which of `ranks` have announced that.
+    fn held(&self, ranks: &[u32]) -> Vec<u32>;
     /// `ranks`, which are sorted, with their hosts, as in `5-6 on n3`.
     fn locate(&self, ranks: &[u32]) -> String;
     /// Ends the whole job, this process included.

@@ -106,11 +106,11 @@ tests!(
         job.run(&unnoticed)?.fails().says("timed out after 3 s in PMI_Barrier #8").never("barrier gave 0");
     }
 
-    fn under_pmix_3_missing_ranks_are_named_only_where_it_can_tell() {
+    fn under_pmix_3_missing_ranks_are_named_by_their_own_node() {
         inject(&seven_ranks(OpenMpi402), "late", 4, 4)?
             .all_ok()
             .says("stalled for 2 s in PMI_Barrier #2 (pmix). Some ranks have not reached it")
-            .never("missing ranks")
+            .says("missing ranks: 4 on n2\n")
             .never("PMIX ERROR");
         inject(&OpenMpi402.with(Placement::ONE_NODE).env("PMISHIM_STALL", "2s"), "late", 2, 2)?
             .all_ok()

@@ -1,5 +1,7 @@
 //! A process and its one session at a time: init, finalize and abort.
 
+mod program;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -15,6 +17,7 @@ use crate::model::error::{Error, Result};
 use crate::model::text;
 use crate::node::status::Stage;
 use crate::observe::call::Call;
+use crate::observe::late::hosts::Hosts;
 use crate::observe::trace::Arg;
 use crate::observe::watchdog::{ENDING_LIMIT, Peers, Scope, Wait, Watch};
 use crate::observe::{Observer, pause};
@@ -104,6 +107,7 @@ impl Process {
         call.enter(None);
         let status = &self.observer.status;
         status.open(self.observer.identity.place());
+        self.observer.finder.start();
         if !status.is_wrapper() && pause::is_asked(&self.observer.settings, &self.observer.identity) {
             pause::hold_this_process(&self.observer.identity);
         }
@@ -121,6 +125,7 @@ impl Process {
         watch.end(joined.is_ok());
         if joined.is_err() {
             self.observer.watchdog.stop();
+            self.observer.finder.stop();
             status.set_stage(Stage::InitFailed);
             status.close();
         }
@@ -146,7 +151,7 @@ impl Process {
     }
 
     fn join(&self, history: &History, watch: &Watch<'_>) -> Result<Session, Failure> {
-        let Observer { identity, tracer, status, .. } = &self.observer;
+        let Observer { identity, tracer, status, finder, .. } = &self.observer;
         let chosen = select::connect(&self.observer, history, watch)?;
         let job = chosen.backend.job();
         identity.set_place(job.rank, job.size);
@@ -155,26 +160,17 @@ impl Process {
         tracer.joined(&job.name, chosen.name, chosen.file.as_deref());
         let session = Session::new(chosen, &self.observer, self.is_closing.clone()).map_err(Failure::Init)?;
         if session.backend().reports_stalls() {
+            finder.stop();
             status.withdraw();
         } else {
             status.joined(&session.job, session.backend_name(), &session.node);
+            finder.set_node(session.node.clone());
+            if let (None, Some(Some(layout))) = (finder.hosts(), session.layout.get()) {
+                let job = session.job.name.clone();
+                finder.set_hosts(Hosts { layout: layout.clone(), names: Vec::new(), job });
+            }
         }
         Ok(session)
-    }
-
-    /// The rank's program has begun PMI: in this process, or as the client of a front.
-    pub fn program_has_begun(&self) {
-        self.observer.status.set_stage(Stage::Initialized);
-        if self.observer.status.is_wrapper() {
-            self.observer.tracer.program("initialized", None);
-        }
-    }
-
-    pub fn program_has_finalized(&self) {
-        self.observer.status.set_stage(Stage::Finalized);
-        if self.observer.status.is_wrapper() {
-            self.observer.tracer.program("finalized", None);
-        }
     }
 
     /// Leaves the job, however often init was called. Outside a session it does nothing, as in Slurm's library.
@@ -184,6 +180,7 @@ impl Process {
         let Ok(wait) = self.session().map(|session| session.wait(String::new(), Scope::Job, ADVICE)) else {
             return Ok(());
         };
+        self.observer.watchdog.end_start_up();
         let watch = call.blocking(wait);
         self.is_closing.store(true, Ordering::Relaxed);
         let session = self.session.write().take();
@@ -197,15 +194,11 @@ impl Process {
         if !self.observer.status.is_wrapper() {
             self.program_has_finalized();
         }
-        self.observer.status.close();
         self.observer.watchdog.stop();
+        self.observer.finder.stop();
+        self.observer.status.close();
         sys::fork::set_connected(false);
         result
-    }
-
-    /// Whether other ranks turn up in the next barrier within some seconds, as far as the launcher can tell.
-    pub fn is_awaited(&self) -> bool {
-        self.session().is_ok_and(|session| session.handle.is_awaited_in(session.kvs.barriers_started() + 1))
     }
 
     /// Aborts as the PMI function `function`, whose first argument is called `code_name`.

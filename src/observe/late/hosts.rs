@@ -1,0 +1,148 @@
+//! Says on which hosts some ranks are.
+
+use std::collections::BTreeMap;
+
+use crate::model::layout::Layout;
+use crate::model::ranks::RankSet;
+use crate::model::text::counted;
+use crate::settings::launcher;
+
+const HOSTS_SHOWN: usize = 12;
+const RANGES_SHOWN: usize = 12;
+
+/// Some ranks of one node.
+pub struct NodeRanks {
+    /// In order.
+    pub ranks: Vec<u32>,
+    pub is_whole_node: bool,
+    pub host: Option<String>,
+}
+
+/// Where the job's ranks are, kept at hand.
+pub struct Hosts {
+    pub layout: Layout,
+    /// The host of each of the layout's nodes. Empty if the back end does not say.
+    pub names: Vec<String>,
+    /// The job's name.
+    pub job: Vec<u8>,
+}
+
+impl Hosts {
+    pub fn by_node(&self, ranks: &[u32]) -> Vec<NodeRanks> {
+        let slurms_names = of_slurm_step(&self.job);
+        let names = slurms_names.as_ref().unwrap_or(&self.names);
+        let mut nodes = Vec::new();
+        for (number, node) in by_node_number(&self.layout, ranks) {
+            nodes.push(NodeRanks { host: names.get(number as usize).cloned(), ..node });
+        }
+        nodes
+    }
+}
+
+/// Sorts the sorted `ranks` by their nodes, whose hosts it leaves open.
+pub fn by_node_number(layout: &Layout, ranks: &[u32]) -> BTreeMap<u32, NodeRanks> {
+    let mut nodes = BTreeMap::new();
+    for (rank, number) in layout.node_of_each_rank().enumerate() {
+        let node =
+            nodes.entry(number).or_insert(NodeRanks { ranks: Vec::new(), is_whole_node: true, host: None });
+        if ranks.binary_search(&(rank as u32)).is_ok() {
+            node.ranks.push(rank as u32);
+        } else {
+            node.is_whole_node = false;
+        }
+    }
+    nodes.retain(|_, node| !node.ranks.is_empty());
+    nodes
+}
+
+/// Puts `nodes` in the order of their ranks, and returns those that [`describe`] names.
+pub fn shown(nodes: &mut [NodeRanks]) -> &mut [NodeRanks] {
+    nodes.sort_unstable_by_key(|node| node.ranks.first().copied());
+    let count = nodes.len().min(HOSTS_SHOWN);
+    &mut nodes[..count]
+}
+
+/// As in `1 on n1, 5-6 on n3 (the whole node)`.
+pub fn describe(mut nodes: Vec<NodeRanks>) -> String {
+    let mut places = Vec::new();
+    for node in shown(&mut nodes) {
+        let ranks = node.ranks.iter().copied().collect::<RankSet>().abbreviated(RANGES_SHOWN);
+        let host = node.host.as_deref().unwrap_or("an unknown host");
+        let whole = if node.is_whole_node { " (the whole node)" } else { "" };
+        places.push(format!("{ranks} on {host}{whole}"));
+    }
+    let rest = &nodes[places.len()..];
+    if !rest.is_empty() {
+        let more: usize = rest.iter().map(|node| node.ranks.len()).sum();
+        places.push(format!("and {} on {}", counted(more, "more rank"), counted(rest.len(), "other node")));
+    }
+    places.join(", ")
+}
+
+/// For ranks whose nodes are unknown.
+pub fn unplaced(ranks: &[u32]) -> Vec<NodeRanks> {
+    if ranks.is_empty() {
+        return Vec::new();
+    }
+    vec![NodeRanks { ranks: ranks.to_vec(), is_whole_node: false, host: None }]
+}
+
+/// The hosts of the job `name`, if it is a step of Slurm's, in the order in which its layout numbers them.
+fn of_slurm_step(name: &[u8]) -> Option<Vec<String>> {
+    if name != launcher::slurm_step()?.to_string().as_bytes() || launcher::is_set("SLURM_HET_SIZE") {
+        return None;
+    }
+    expand_host_list(&launcher::variable("SLURM_STEP_NODELIST")?)
+}
+
+/// Reads `a,n[1-3,07]`. `None` for a name with several brackets.
+fn expand_host_list(mut list: &str) -> Option<Vec<String>> {
+    const MOST_HOSTS: usize = 1 << 17;
+    let mut hosts = Vec::new();
+    while !list.is_empty() {
+        let (prefix, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));
+        let Some(rest) = rest.strip_prefix('[') else {
+            hosts.push(prefix.to_owned());
+            list = rest.strip_prefix(',').unwrap_or(rest);
+            continue;
+        };
+        let (ranges, rest) = rest.split_once(']')?;
+        let (suffix, rest) = rest.split_once(',').unwrap_or((rest, ""));
+        for range in ranges.split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            for number in first.parse::<u64>().ok()?..=last.parse().ok()? {
+                if suffix.contains('[') || hosts.len() == MOST_HOSTS {
+                    return None;
+                }
+                hosts.push(format!("{prefix}{number:0width$}{suffix}", width = first.len()));
+            }
+        }
+        list = rest;
+    }
+    Some(hosts)
+}
+
+/// A command that shows the ranks of every node.
+pub fn status_command() -> String {
+    let job = launcher::first_variable(&["SLURM_JOB_ID", "SLURM_JOBID"]).unwrap_or_default();
+    let nodes = launcher::number("SLURM_JOB_NUM_NODES").or(launcher::number("SLURM_NNODES"));
+    match (job.parse::<u64>(), nodes) {
+        (Ok(job), Some(nodes)) => {
+            format!("srun --jobid={job} --overlap --mpi=none -N{nodes} -n{nodes} pmishim status")
+        }
+        _ => "pdsh -w HOSTS pmishim status".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slurms_host_lists_are_expanded_or_refused() {
+        assert_eq!(expand_host_list("a,n[08-10,3]x,b").unwrap(), ["a", "n08x", "n09x", "n10x", "n3x", "b"]);
+        for list in ["n[1", "r[1-2]n[1-2]", "n[1-999999999]", "n[a]"] {
+            assert_eq!(expand_host_list(list), None, "{list}");
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Finds the ranks that others are waiting for, and says what they are doing.
+//!
+//! A [`NodeStatus`] describes one node's ranks, from their status records and from /proc. It is made on that
+//! node, by [`NodeStatus::of`] and [`NodeStatus::inspect`], and reaches others through [`remote`]. A [`Goal`]
+//! picks the late ranks from it, and [`causes`] puts them into words.
+
+pub mod causes;
+mod goal;
+pub mod hosts;
+mod node_status;
+mod processes;
+pub mod remote;
+mod responder;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use self::goal::{Goal, is_held_in_start_up};
+use self::hosts::Hosts;
+pub use self::node_status::{NodeStatus, Progress, RankStatus};
+use self::responder::{Answerer, Responder};
+use crate::node::Node;
+use crate::node::shared_dir::SharedDir;
+use crate::node::status::Recorder;
+use crate::settings::Settings;
+
+/// What a rank knows about the others, also before init has succeeded.
+pub struct Finder {
+    settings: Arc<Settings>,
+    pub status: Arc<Recorder>,
+    node: Mutex<Option<Arc<Node>>>,
+    hosts: Mutex<Option<Arc<Hosts>>>,
+    responder: Mutex<Option<Responder>>,
+}
+
+impl Finder {
+    pub fn new(settings: Arc<Settings>, status: Arc<Recorder>) -> Self {
+        Self {
+            settings,
+            status,
+            node: Mutex::default(),
+            hosts: Mutex::default(),
+            responder: Mutex::default(),
+        }
+    }
+
+    /// With `PMISHIM_SHARED_DIR`, answers the questions of other nodes from now on.
+    pub fn start(self: &Arc<Self>) {
+        if self.settings.shared_dir.is_none() {
+            return;
+        }
+        match Responder::start(self.clone(), remote::poll_period(&self.settings)) {
+            Ok(responder) => *self.responder.lock() = Some(responder),
+            Err(error) => log::info!("this rank answers no questions about its node: {error}"),
+        }
+    }
+
+    pub fn stop(&self) {
+        let responder = self.responder.lock().take();
+        if let Some(responder) = responder {
+            responder.stop();
+        }
+        *self.node.lock() = None;
+    }
+
+    pub fn set_node(&self, node: Arc<Node>) {
+        *self.node.lock() = Some(node);
+    }
+
+    /// How many PMI programs this rank had run when it joined the job.
+    pub fn session(&self) -> u32 {
+        self.status.own_record().map_or(0, |record| record.session)
+    }
+
+    /// For a launcher that cannot be asked while a call is waiting.
+    pub fn set_hosts(&self, hosts: Hosts) {
+        *self.hosts.lock() = Some(Arc::new(hosts));
+    }
+
+    pub fn hosts(&self) -> Option<Arc<Hosts>> {
+        self.hosts.lock().clone()
+    }
+
+    /// This node's ranks, not yet inspected. `None` if this rank has no record.
+    pub fn survey(&self) -> Option<NodeStatus> {
+        let mut survey = NodeStatus::of(&self.status.local_job()?);
+        let node = self.node.lock().clone();
+        // A rank that was here and gone before any other came has taken its record with it.
+        let joined = node.map(|node| node.ranks_that_joined()).unwrap_or_default();
+        for rank in &mut survey.ranks {
+            if rank.progress == Progress::NoInit && joined.contains(&rank.rank) {
+                rank.progress = Progress::Unknown;
+            }
+        }
+        Some(survey)
+    }
+
+    /// Where the job's nodes meet. `None` without `PMISHIM_SHARED_DIR`, or while the job has no name.
+    pub fn shared_dir(&self) -> Option<SharedDir> {
+        let root = self.settings.shared_dir.as_ref()?;
+        remote::place_of(root, &self.status.own_record()?)
+    }
+}
+
+impl Answerer for Finder {
+    fn folder_name(&self) -> Option<String> {
+        self.status.folder_name()
+    }
+
+    fn place(&self) -> Option<SharedDir> {
+        self.shared_dir()
+    }
+
+    fn claim(&self, subject: &str) -> bool {
+        self.status.claim(subject)
+    }
+
+    fn answer(&self) -> Option<NodeStatus> {
+        let mut survey = self.survey()?;
+        survey.inspect();
+        Some(survey)
+    }
+}
