@@ -9,7 +9,7 @@ use std::hint::black_box;
 use std::process::Command;
 use std::time::Instant;
 
-use harness::Launcher::{self, Hydra, OpenMpi4, OpenMpi5, SlurmPmix};
+use harness::Launcher::{self, Hydra, OpenMpi4, OpenMpi5, SlurmLibpmi, SlurmPmix, SlurmWire};
 use harness::{
     Job, LIBRARY, Missing, PMISHIM, Placement, Test, client, compile, dependency, pkg_config, simulate,
 };
@@ -32,15 +32,17 @@ fn main() {
         other_libraries,
     };
     type Section = fn(&Bench) -> Test;
-    let sections: [(&str, Section); 8] = [
+    let sections: [(&str, Section); 10] = [
         ("exchange", Bench::exchange),
         ("tree", Bench::tree),
         ("barriers", Bench::barriers),
         ("get", Bench::get),
         ("run", Bench::run),
+        ("open-mpi", Bench::open_mpi),
         ("preload", Bench::preload),
         ("scale", Bench::scale),
         ("starts", Bench::starts),
+        ("open-mpi-starts", Bench::open_mpi_starts),
     ];
     let names = sections.map(|(name, _)| name);
     assert!(
@@ -83,6 +85,18 @@ fn baseline(launcher: Launcher) -> Result<String, Missing> {
         ["-shared", "-fPIC", "-O2", "-w"].map(str::to_owned).to_vec(),
     ];
     Ok(compile("pmix_baseline", &format!("libbaseline-{launcher:?}.so"), &flags.concat()))
+}
+
+/// From the start of a rank's first process, so that the command's own start counts.
+fn until_mpi_init(job: &Job, prefix: &[&str], program: &str) -> Sample {
+    let command = [&["sh", "-c", "date +%s%N; exec \"$@\"", "sh"], prefix, &[program]].concat();
+    let outcome = job.clone().env("LD_LIBRARY_PATH", "").run(&command)?;
+    let world = format!(" of {}", outcome.size);
+    Ok(span(outcome.stdout.lines().map(|line| line.trim_end_matches(&world)), outcome.size))
+}
+
+fn with_open_mpi_5(source: &str) -> Result<String, Missing> {
+    Ok(compile(source, &format!("{source}-ompi5"), &harness::flags_of("ompi5")?))
 }
 
 impl Bench {
@@ -207,16 +221,11 @@ impl Bench {
         self.compare("a million gets", self.rounds, &contenders)
     }
 
-    /// From the start of a rank's first process, so that the command's own start counts.
     fn run(&self) -> Test {
         let program = compile("mpi_init", "mpi_init", &pkg_config(&["--cflags", "--libs", "mpich"])?);
         let contender = |name: &str, launcher: Launcher, prefix: &'static [&'static str]| -> Contender<'_> {
             let program = &program;
-            let sample = move || {
-                let command = [&["sh", "-c", "date +%s%N; exec \"$@\"", "sh"], prefix, &[program]].concat();
-                let outcome = launcher.with(Placement::ONE_NODE).env("LD_LIBRARY_PATH", "").run(&command)?;
-                Ok(span(outcome.stdout.lines().map(|line| line.trim_end_matches(" of 4")), outcome.size))
-            };
+            let sample = move || until_mpi_init(&launcher.with(Placement::ONE_NODE), prefix, program);
             (name.to_owned(), Box::new(sample))
         };
         let run = &[PMISHIM, "run", "--"];
@@ -228,6 +237,44 @@ impl Bench {
             contender("run under Slurm's PMIx", SlurmPmix, run),
         ];
         self.compare("MPICH's MPI_Init, 4 ranks", self.rounds, &contenders)
+    }
+
+    fn open_mpi(&self) -> Test {
+        const MEMORY: &str = "for pid in $(pgrep 'pmishim|signal-probe'); do cat /proc/$pid/smaps_rollup; done | \
+            awk '/^Pss:/ { total += $2 } END { printf \"%.1f MB\\n\", total / 1000 }' >&2";
+        let program = with_open_mpi_5("mpi_init")?;
+        let contender = |name: &str, launcher: Launcher, prefix: &'static [&'static str]| -> Contender<'_> {
+            let job = launcher.with(Placement::Blocks(&[16, 16])).env("OMPI_MCA_mpi_yield_when_idle", "1");
+            let program = &program;
+            (name.to_owned(), Box::new(move || until_mpi_init(&job, prefix, program)))
+        };
+        let contenders = [
+            contender("srun --mpi=pmix", SlurmPmix, &[]),
+            contender("run under --mpi=pmi2", SlurmWire, &[PMISHIM, "run", "--"]),
+        ];
+        self.compare("Open MPI 5's MPI_Init, 32 ranks on 2 nodes", self.rounds, &contenders)?;
+        println!("\nproportional set size of a node's server and wrappers");
+        for placement in [Placement::Blocks(&[1]), Placement::Blocks(&[32])] {
+            let job = SlurmWire.with(placement).env("OMPI_MCA_mpi_yield_when_idle", "1");
+            let outcome = job.run(&[PMISHIM, "run", &with_open_mpi_5("mpi_world")?, "shell", MEMORY])?;
+            print!("  {:>2} ranks: {}", outcome.size, outcome.stderr);
+        }
+        Ok(())
+    }
+
+    fn open_mpi_starts(&self) -> Test {
+        const STARTS: &str = "n=0; for i in $(seq 100); do \
+            timeout 30 \"$@\" >ranks && [ $(grep -c '^ok ./4' ranks) = 4 ] && n=$((n + 1)); done; echo $n";
+        println!(
+            "\nstarts of Open MPI 5 through run that succeeded, of 100 in a row with 4 ranks on 2 nodes"
+        );
+        let command = [PMISHIM, "run", &with_open_mpi_5("mpi_world")?, "window"];
+        for launcher in [Hydra, SlurmLibpmi] {
+            let job = launcher.with(Placement::Blocks(&[2, 2])).env("OMPI_MCA_mpi_yield_when_idle", "1");
+            let outcome = job.time_limit(1200).run_inside(&["sh", "-c", STARTS, "sh"], &command)?;
+            print!("  {launcher:?}: {}{}", outcome.stdout, outcome.stderr);
+        }
+        Ok(())
     }
 
     fn preload(&self) -> Test {
@@ -275,7 +322,7 @@ impl Bench {
         const STARTS: &str = "n=0; for i in $(seq 200); do \
             [ $(timeout 30 \"$@\" | grep -c '^ok ./4') = 4 ] && n=$((n + 1)); done; echo $n";
         println!("\nstarts that succeeded, of 200 in a row with 4 ranks on 2 nodes");
-        use Launcher::{Cray, HydraPort, OpenMpi402, SlurmLibpmi, SlurmLibpmi2, SlurmWire};
+        use Launcher::{Cray, HydraPort, OpenMpi402, SlurmLibpmi2};
         for launcher in [
             OpenMpi4,
             OpenMpi5,

@@ -6,6 +6,7 @@
 #[allow(unsafe_code)]
 mod abi;
 pub mod client;
+pub mod pmix;
 pub mod table;
 pub mod wire;
 pub mod wire1;

@@ -45,9 +45,9 @@ impl Status {
         }
     }
 
-    /// The name that the header of `function` gives this status.
+    /// The name that the header of `function` gives this status. A PMIx call is traced with PMI-1's.
     pub fn name_for(self, function: &str) -> String {
-        let pmi1 = function.starts_with("PMI_");
+        let pmi1 = function.starts_with("PMI_") || function.starts_with("PMIx_");
         let suffix = match self {
             Self::Fail => "FAIL",
             Self::Success => "SUCCESS",

@@ -9,6 +9,7 @@ pub mod entries;
 mod file_lock;
 mod folder;
 mod members;
+pub mod scratch;
 pub mod shared_dir;
 pub mod shared_work;
 pub mod status;

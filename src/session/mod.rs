@@ -67,7 +67,8 @@ pub struct Session {
 impl Session {
     fn new(chosen: Chosen, observer: &Observer, is_closing: Arc<AtomicBool>) -> Result<Self> {
         let backend = chosen.backend.clone();
-        let job = backend.job().clone();
+        let mut job = backend.job().clone();
+        job.appnum = observer.settings.appnum.unwrap_or(job.appnum);
         let layout = OnceCell::new();
         let node = placement::join_node(&*backend, &layout)?;
         Ok(Self {

@@ -45,6 +45,13 @@ pub fn number(name: &str) -> Option<u32> {
     variable(name)?.trim().parse().ok()
 }
 
+/// Whether the variable is one by which a PMIx server tells its clients about itself, and not a setting.
+pub fn is_pmix_contact(name: &str) -> bool {
+    let is_setting = name.starts_with("PMIX_MCA_")
+        || matches!(name, "PMIX_DEBUG" | "PMIX_DESTDIR" | "PMIX_INSTALL_PREFIX" | "PMIX_PREFIX");
+    name.starts_with("PMIX_") && !is_setting
+}
+
 /// The text of the first of `names` that is set.
 pub fn first_variable(names: &[&str]) -> Option<String> {
     names.iter().find_map(|name| variable(name))

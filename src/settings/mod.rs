@@ -17,7 +17,8 @@ use crate::sys;
 pub const PREFIX: &str = "PMISHIM_";
 /// Carries a parent's preput keys to the job that it spawns. No user sets it.
 pub const SPAWN_VARIABLE: &str = "PMISHIM_SPAWNED_WITH";
-const NAMES: &str = "TRACE, TRACE_DIR, TRACE_RANKS, LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX, SHARED_DIR, PMI2_INFO";
+const NAMES: &str = "TRACE, TRACE_DIR, TRACE_RANKS, LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX, SHARED_DIR, \
+    PMI2_INFO, PMIX_SERVER_LIBRARY";
 
 /// What the settings need to know about a back end.
 #[derive(Clone, Copy)]
@@ -53,6 +54,9 @@ pub struct Settings {
     /// The names of the back ends to try, in order.
     pub backends: Vec<&'static str>,
     libraries: Vec<(&'static str, PathBuf)>,
+    pub pmix_server_library: Option<PathBuf>,
+    /// In place of the launcher's. Only `pmishim run` sets it.
+    pub appnum: Option<i32>,
     pub workarounds: Choices,
     pub stall: Option<Duration>,
     pub timeout: Option<Duration>,
@@ -84,6 +88,8 @@ impl Settings {
             log: "warn".to_owned(),
             backends: backends.iter().map(|backend| backend.name).collect(),
             libraries: Vec::new(),
+            pmix_server_library: None,
+            appnum: None,
             workarounds: Choices::default(),
             stall: Some(Duration::from_secs(30)),
             timeout: None,
@@ -124,6 +130,7 @@ impl Settings {
             "TRACE_RANKS" => self.trace_ranks = values::ranks(&text)?,
             "LOG" => self.log = values::log_filter(&text)?,
             "BACKEND" => self.backends = values::backends(&text, backends)?,
+            "PMIX_SERVER_LIBRARY" => self.pmix_server_library = Some(values::path(value, privileged)?),
             "WORKAROUNDS" => self.workarounds = Choices::parse(&values::words(&text))?,
             "STALL" => self.stall = values::duration(&text)?,
             "TIMEOUT" => self.timeout = values::duration(&text)?,

@@ -2,6 +2,7 @@
 
 pub mod c_text;
 pub mod child;
+pub mod daemon;
 pub mod debugger;
 pub mod environment;
 pub mod exit_note;
@@ -22,5 +23,6 @@ pub mod standard_streams;
 pub mod startup;
 pub mod stderr;
 pub mod task;
+pub mod tcp_peers;
 pub mod thread;
 pub mod vendor;

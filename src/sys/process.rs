@@ -16,6 +16,11 @@ pub fn is_privileged() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
+/// How many processes and threads this user may have. `None` if there is no limit.
+pub fn task_limit() -> Option<u64> {
+    rustix::process::getrlimit(rustix::process::Resource::Nproc).current
+}
+
 /// Makes all threads allocate from one arena. Each further arena reserves 64 MB of address space.
 pub fn use_one_malloc_arena() {
     // SAFETY: takes no pointers.

@@ -65,3 +65,15 @@ pub fn find_mapped_file(pid: u32, is_wanted: impl Fn(&Path) -> bool) -> Option<P
     }
     None
 }
+
+/// The descriptors that this process has open, and one that it had while it looked.
+pub fn own_descriptors() -> Vec<i32> {
+    let mut descriptors = Vec::new();
+    let Ok(entries) = fs::read_dir("/proc/self/fd") else { return descriptors };
+    for entry in entries.flatten() {
+        if let Some(descriptor) = text::number(entry.file_name().as_bytes()) {
+            descriptors.push(descriptor);
+        }
+    }
+    descriptors
+}

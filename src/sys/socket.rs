@@ -122,8 +122,14 @@ impl AsFd for Socket {
 
 impl io::Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self).read(buffer)
+    }
+}
+
+impl io::Read for &Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            match net::recv(&*self, &mut *buffer, RecvFlags::empty()) {
+            match net::recv(*self, &mut *buffer, RecvFlags::empty()) {
                 Ok((count, _)) => return Ok(count),
                 Err(Errno::INTR) => {}
                 // The launcher may have left the socket non-blocking.

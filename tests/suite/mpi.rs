@@ -2,19 +2,11 @@
 
 use crate::harness::Launcher::{self, *};
 use crate::harness::{
-    Job, LIBRARY, Missing, Outcome, PMISHIM, Placement, Test, compile, dependency, pkg_config,
+    Job, LIBRARY, Missing, Outcome, PMISHIM, Placement, Test, compile, flags_of, pkg_config,
 };
 
-/// The test program, built against a conda or pip prefix.
 pub fn built_with(prefix: &str) -> Result<String, Missing> {
-    let folder = dependency(prefix)?;
-    let flags = [
-        format!("-isystem{folder}/include"),
-        format!("-L{folder}/lib"),
-        format!("-Wl,-rpath,{folder}/lib,--disable-new-dtags"),
-        "-lmpi".to_owned(),
-    ];
-    Ok(compile("allreduce", &format!("allreduce-{prefix}"), &flags))
+    Ok(compile("allreduce", &format!("allreduce-{prefix}"), &flags_of(prefix)?))
 }
 
 pub fn built_with_debians(package: &str) -> Result<String, Missing> {

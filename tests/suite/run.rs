@@ -46,7 +46,8 @@ tests!(
             .is_quiet()
             .prints("PMI_SIZE=4\n")
             .prints("I_MPI_PMI_LIBRARY=/")
-            .never("\nPMIX_NAMESPACE")
+            .prints("\nPMIX_NAMESPACE=pmishim.")
+            .never("slurm.pmix")
             .never("PMI_SHARED_SECRET");
     }
 

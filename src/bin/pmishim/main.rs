@@ -20,7 +20,9 @@ mod variables;
 
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use pmishim::front::pmix;
 use pmishim::sys::startup::Inherited;
 
 /// Starts any PMI client under any launcher, and explains a start that fails.
@@ -56,6 +58,8 @@ enum Command {
     },
     #[command(hide = true)]
     TryLibrary(doctor::probe::Options),
+    #[command(hide = true, name = pmix::server::SUBCOMMAND)]
+    PmixServer,
 }
 
 pmishim::entry_point!(run_subcommand);
@@ -74,6 +78,9 @@ fn run_subcommand(inherited: &Inherited) -> i32 {
             clap_complete::generate(shell, &mut Cli::command(), "pmishim", &mut script);
             output::print(script).map(|()| ExitCode::SUCCESS)
         }
+        Command::PmixServer => pmix::server::serve()
+            .map(|()| ExitCode::SUCCESS)
+            .context("only `pmishim run` can start the PMIx server"),
         Command::TryLibrary(options) => doctor::probe::try_library(&options),
     };
     match outcome {

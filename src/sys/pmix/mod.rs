@@ -2,8 +2,15 @@
 
 mod client;
 mod functions;
+mod info_list;
+pub mod replies;
+mod server;
 pub mod types;
+mod upcalls;
 
 pub use self::client::{Client, PendingFence, SpawnedApp};
 pub use self::functions::{Failure, Version};
+pub use self::info_list::InfoList;
+pub use self::server::Server;
 pub use self::types::Datum;
+pub use self::upcalls::Upcall;

@@ -3,10 +3,14 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 pub const RANK_WILDCARD: u32 = u32::MAX - 1;
+pub const RANK_LOCAL_NODE: u32 = u32::MAX - 2;
+pub const RANK_LOCAL_PEERS: u32 = u32::MAX - 4;
 pub const SCOPE_GLOBAL: u8 = 3;
 
 pub const SUCCESS: c_int = 0;
+pub const ERROR: c_int = -1;
 pub const ERR_UNREACH: c_int = -25;
+pub const ERR_BAD_PARAM: c_int = -27;
 pub const ERR_INIT: c_int = -31;
 pub const ERR_NOT_FOUND: c_int = -46;
 pub const ERR_NOT_SUPPORTED: c_int = -47;
@@ -25,7 +29,10 @@ pub const UINT8: u16 = 12;
 pub const UINT16: u16 = 13;
 pub const UINT32: u16 = 14;
 pub const UINT64: u16 = 15;
+pub const PROC: u16 = 22;
+pub const INFO: u16 = 24;
 pub const BYTE_OBJECT: u16 = 27;
+pub const DATA_ARRAY: u16 = 39;
 pub const PROC_RANK: u16 = 40;
 
 #[repr(C)]
@@ -43,6 +50,13 @@ pub struct ByteObject {
 }
 
 #[repr(C)]
+pub struct DataArray {
+    pub kind: u16,
+    pub size: usize,
+    pub array: *const c_void,
+}
+
+#[repr(C)]
 #[derive(Clone, Copy)]
 pub union Data {
     pub flag: u8,
@@ -51,6 +65,7 @@ pub union Data {
     pub int32: i32,
     pub int64: i64,
     pub object: ByteObject,
+    pub array: *const DataArray,
     /// The size since 3.0. Version 2 has one word less, which matters only in arrays.
     pub words: [usize; 3],
 }
@@ -96,8 +111,17 @@ pub enum Datum {
     Other,
 }
 
+impl Proc {
+    /// Callers keep names within PMIx's 255 bytes.
+    pub fn new(namespace: &[u8], rank: u32) -> Self {
+        let mut nspace = [0; 256];
+        nspace[..255][..namespace.len()].copy_from_slice(namespace);
+        Self { nspace, rank }
+    }
+}
+
 impl Value {
-    fn zeroed(kind: u16) -> Self {
+    pub fn zeroed(kind: u16) -> Self {
         Self { kind, data: Data { words: [0; 3] } }
     }
 
@@ -129,14 +153,28 @@ impl Value {
         value
     }
 
-    /// Copies the payload out and frees it, as the macros of old versions do. Launchers differ in the
-    /// width that they give a number, so all are taken.
+    /// Copies the payload out and frees it, as the macros of old versions do.
     ///
     /// # Safety
-    /// `value` must have been filled by PMIx, and the caller must own its payload. It may be of the
-    /// shorter kind of version 2, which is why it is read through a pointer, one member at a time.
+    /// As for [`copy`](Self::copy), and the caller must own the payload.
     pub unsafe fn take(value: *const Self) -> Datum {
-        // SAFETY: the type tag says which member is set, and payloads come from malloc.
+        // SAFETY: the caller's promise. Both kinds of payload come from malloc, and begin with their pointer.
+        unsafe {
+            let datum = Self::copy(value);
+            if let Datum::Bytes(_) = datum {
+                libc::free((*value).data.string.cast_mut().cast());
+            }
+            datum
+        }
+    }
+
+    /// Launchers differ in the width that they give a number, so all are taken.
+    ///
+    /// # Safety
+    /// `value` must have been filled by PMIx. It may be of the shorter kind of version 2, which is why it is
+    /// read through a pointer, one member at a time.
+    pub unsafe fn copy(value: *const Self) -> Datum {
+        // SAFETY: the type tag says which member is set.
         unsafe {
             match (*value).kind {
                 BOOL | INT8 | UINT8 => Datum::Number((*value).data.flag.into()),
@@ -144,16 +182,10 @@ impl Value {
                 INT | INT32 | UINT | UINT32 | PROC_RANK => Datum::Number((*value).data.int32.into()),
                 SIZE | INT64 | UINT64 => Datum::Number((*value).data.int64),
                 STRING | BYTE_OBJECT if (*value).data.string.is_null() => Datum::Bytes(Vec::new()),
-                STRING => {
-                    let copy = CStr::from_ptr((*value).data.string).to_bytes().to_vec();
-                    libc::free((*value).data.string.cast_mut().cast());
-                    Datum::Bytes(copy)
-                }
+                STRING => Datum::Bytes(CStr::from_ptr((*value).data.string).to_bytes().to_vec()),
                 BYTE_OBJECT => {
                     let ByteObject { bytes, size } = (*value).data.object;
-                    let copy = std::slice::from_raw_parts(bytes, size).to_vec();
-                    libc::free(bytes.cast_mut().cast());
-                    Datum::Bytes(copy)
+                    Datum::Bytes(std::slice::from_raw_parts(bytes, size).to_vec())
                 }
                 _ => Datum::Other,
             }

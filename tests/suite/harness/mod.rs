@@ -70,6 +70,17 @@ pub fn pkg_config(arguments: &[&str]) -> Result<Vec<String>, Missing> {
     Ok(words(&String::from_utf8_lossy(&output.stdout)))
 }
 
+/// The compiler's flags for the MPI in a conda or pip prefix.
+pub fn flags_of(prefix: &str) -> Result<[String; 4], Missing> {
+    let folder = dependency(prefix)?;
+    Ok([
+        format!("-isystem{folder}/include"),
+        format!("-L{folder}/lib"),
+        format!("-Wl,-rpath,{folder}/lib,--disable-new-dtags"),
+        "-lmpi".to_owned(),
+    ])
+}
+
 pub fn words(text: &str) -> Vec<String> {
     text.split_whitespace().map(String::from).collect()
 }

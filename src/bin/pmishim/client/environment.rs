@@ -36,6 +36,10 @@ impl Environment {
         self.variable(name).is_some()
     }
 
+    pub fn is_changed(&self) -> bool {
+        self.is_cleared || !self.changes.is_empty()
+    }
+
     fn value_of(&self, name: &str) -> Option<OsString> {
         match self.changes.get(OsStr::new(name)) {
             Some(changed) => changed.clone(),

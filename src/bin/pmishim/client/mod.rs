@@ -61,6 +61,23 @@ impl Client {
         Some(Loader::new(&caller, &self.environment, &[]).open(name)?.path)
     }
 
+    /// Whether its own code has a call that spawns or joins another job. Its libraries are not read.
+    pub fn may_reach_other_jobs(&self) -> bool {
+        const CALLS: &str =
+            "MPI_Comm_spawn MPI_Comm_spawn_multiple MPI_Comm_connect MPI_Comm_accept MPI_Comm_join";
+        let Some(object) = Object::open(&self.file) else { return true };
+        for name in CALLS.split(' ') {
+            let fortran = name.to_lowercase();
+            if [name, &format!("{fortran}_"), &format!("{fortran}_f08_")]
+                .iter()
+                .any(|name| object.names_symbol(name))
+            {
+                return true;
+            }
+        }
+        object.names_symbol("PMIx_Spawn") || object.names_symbol("PMIx_Connect")
+    }
+
     /// Whether it is an Open MPI before version 5 that has this component in its `pmix` framework.
     pub fn has_pmix_component(&self, name: &str) -> bool {
         let Some(libmpi) = &self.mpi_library else { return false };

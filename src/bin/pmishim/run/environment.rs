@@ -2,9 +2,11 @@
 
 use std::process::Command;
 
+use pmishim::front::table::Offer;
 use pmishim::observe::identity::Identity;
-use pmishim::settings;
+use pmishim::settings::{self, launcher};
 
+use crate::client::Client;
 use crate::{embedded, variables};
 
 /// Hides the launcher's variables, and points the program at our library.
@@ -24,13 +26,27 @@ pub fn prepare(program: &mut Command, identity: &Identity) {
     }
 }
 
+/// An MPICH with several PMI clients uses the one that it was built to prefer, and version 5 refuses to
+/// start if it sees the variables of two.
+pub fn choose_mpich_client(program: &mut Command, offer: &Offer, client: Option<&Client>) {
+    let has_a_choice = offer.pmix.is_some() || client.is_some_and(|client| client.libpmix.is_some());
+    if has_a_choice && !launcher::is_set("MPIR_CVAR_PMI_VERSION") {
+        program.env("MPIR_CVAR_PMI_VERSION", if offer.wire { "1" } else { "x" });
+    }
+    if !offer.wire && !launcher::is_set("MPIR_CVAR_PMI_DISABLE_GROUP") {
+        // It would take it for granted that some ranks can have a fence of their own.
+        program.env("MPIR_CVAR_PMI_DISABLE_GROUP", "1");
+    }
+}
+
 /// The launcher's variables, and our settings that would act a second time in the program.
 fn is_hidden(name: &str) -> bool {
     if let Some(setting) = name.strip_prefix(settings::PREFIX) {
         return !matches!(setting, "STALL" | "TIMEOUT" | "VALUE_MAX" | "LOG" | "PMI2_INFO");
     }
-    if name == "PMI_DEBUG" || name.starts_with("PMIX_MCA_") {
+    if name == "PMI_DEBUG" {
         return false;
     }
-    ["PMI_", "PMIX_", "PALS_", "ALPS_APP_"].iter().any(|prefix| name.starts_with(prefix))
+    launcher::is_pmix_contact(name)
+        || ["PMI_", "PALS_", "ALPS_APP_"].iter().any(|prefix| name.starts_with(prefix))
 }

@@ -2,6 +2,9 @@
 
 mod ending;
 mod environment;
+mod multi_prog;
+mod offer;
+mod silence;
 
 use std::ffi::OsString;
 use std::io;
@@ -10,24 +13,27 @@ use std::sync::Arc;
 
 use pmishim::front::{self, Front, OWN_FAILURE, Service, Stage};
 use pmishim::model::text::quoted;
+use pmishim::observe::identity::Identity;
 use pmishim::session::Process;
-use pmishim::settings::{TraceStyle, launcher};
+use pmishim::settings::{Settings, TraceStyle, launcher};
 use pmishim::sys;
 use pmishim::sys::child::Child;
 use pmishim::sys::startup::Inherited;
 
 use self::ending::{CANNOT_EXECUTE, NOT_FOUND};
+use self::offer::Serve;
 use crate::client::{self, Kind};
 
-/// Run a program under any launcher, by serving it the PMI wire protocols
+/// Run a program under any launcher, by serving it PMI or PMIx
 ///
-/// Joins the launcher's job and answers the program on PMI_FD, in PMI-1 as MPICH, MVAPICH, Intel MPI and
-/// Flux speak it, or in PMI-2 as Slurm's client does. A program that links or loads a PMI library is given
-/// pmishim's.
+/// Joins the launcher's job and gives the program what it speaks: a PMIx server as Open MPI needs, or the
+/// PMI-1 and PMI-2 wire protocols on PMI_FD as MPICH, MVAPICH, Intel MPI and Flux do. A program that links or
+/// loads a PMI library is given pmishim's.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   mpirun -n 4 pmishim run -- ./mpich-app
+  srun -n 64 pmishim run -- ./open-mpi-app
   srun --mpi=pmix -N 8 pmishim run --trace -- flux start
 
 The exit status is the program's; 125 if this command itself fails, as when the job cannot be joined;
@@ -36,6 +42,12 @@ pub struct Options {
     /// Show each PMI call on stderr, as PMISHIM_TRACE=1 does
     #[arg(long)]
     trace: bool,
+    /// The protocol to offer the program
+    #[arg(long, value_enum, default_value = "auto", value_name = "PROTOCOL")]
+    serve: Serve,
+    /// The program's number in a launch of several, for a launcher that does not tell it
+    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(i32).range(0..))]
+    appnum: Option<i32>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
@@ -49,22 +61,35 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     if options.trace && settings.trace.is_none() {
         settings.trace = Some(TraceStyle::Text);
     }
+    let client = client::identify(&options.command);
+    let client = client.as_ref();
+    if options.serve == Serve::Auto
+        && client.is_some_and(|client| offer::is_left_to_launcher(client, &settings))
+    {
+        return step_aside(&options.command, &settings, inherited);
+    }
+    settings.appnum = options.appnum.or_else(multi_prog::appnum);
     let process = Arc::new(Process::new(settings));
     exit_on_panic();
     let Some(size) = join(&process) else { return OWN_FAILURE };
 
-    let is_mpich = client::identify(&options.command)
-        .is_some_and(|client| client.is_certain && client.kind == Kind::Mpich);
+    let offer = offer::choose(options.serve, client);
     let service = Service {
         process: process.clone(),
         spawn_prefix: spawn_prefix(),
-        program_accepts_version_1_2: is_mpich,
+        program_accepts_version_1_2: client
+            .is_some_and(|client| client.is_certain && client.kind == Kind::Mpich),
     };
-    let mut fronts = match front::table::start_all(&service) {
+    let mut fronts = match front::table::start_all(&service, &offer) {
         Ok(fronts) => fronts,
-        Err(error) => fail(&process, OWN_FAILURE, &with_limits(&error.message)),
+        Err(error) if error.message.contains("os error") => {
+            fail(&process, OWN_FAILURE, &with_limits(&error.message))
+        }
+        Err(error) => fail(&process, OWN_FAILURE, &error.message),
     };
-    let child = start_program(&process, &options.command, &mut fronts, inherited);
+    let mut command = command_of(&options.command);
+    environment::choose_mpich_client(&mut command, &offer, client);
+    let child = start_program(&process, &options.command, command, &mut fronts, inherited);
     let status = match child.wait() {
         Ok(status) => status,
         Err(error) => fail(&process, OWN_FAILURE, &format!("cannot wait for the program: {error}")),
@@ -73,7 +98,38 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     for front in &mut fronts {
         stage = stage.max(front.finish(ending::shell_status(status)));
     }
+    // A rank that fails may end the job before rank 0 has spoken.
+    let identity = &process.observer.identity;
+    let speaks = identity.place().rank == 0 || (!status.success() && identity.reports_for_job());
+    if stage == Stage::Silent
+        && size > 1
+        && speaks
+        && let Some(explanation) = silence::explain(&options.command, client, &offer, status)
+    {
+        identity.say(&explanation);
+    }
     ending::conclude(&process, size, stage, status)
+}
+
+fn command_of(words: &[OsString]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+/// Becomes the program, just as if the launcher had started it. Returns the exit status if that fails.
+fn step_aside(words: &[OsString], settings: &Settings, inherited: &Inherited) -> i32 {
+    let identity = Identity::guess(settings);
+    let program = quoted(words[0].as_encoded_bytes());
+    if offer::is_watched(settings) && identity.place().rank == 0 {
+        identity.say(&format!(
+            "{program} may spawn, so it is left to the launcher's PMIx server, and is neither traced nor watched. \
+             `--serve pmix` serves it all the same"
+        ));
+    }
+    let error = inherited.signals.exec(&mut command_of(words));
+    identity.say(&format!("cannot run {program}: {error}"));
+    if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }
 }
 
 /// A server thread that died alone would leave the program waiting for its reply.
@@ -112,11 +168,10 @@ fn spawn_prefix() -> Vec<Vec<u8>> {
 fn start_program(
     process: &Process,
     words: &[OsString],
+    mut command: Command,
     fronts: &mut [Box<dyn Front>],
     inherited: &Inherited,
 ) -> Child {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
     environment::prepare(&mut command, &process.observer.identity);
     for front in fronts.iter() {
         front.configure(&mut command);

@@ -1,0 +1,122 @@
+//! PMIx's server calls, for one job.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::{ptr, slice};
+
+use super::functions::{Result, functions};
+use super::types::{self, Info, Proc, Value};
+use super::upcalls::{self, HOST, Host};
+use super::{InfoList, Upcall};
+use crate::sys::loader::Library;
+use crate::sys::queue::Queue;
+
+/// NULL, with which a call blocks until it is done.
+type NoCallback = *const c_void;
+type DataCallback = unsafe extern "C" fn(c_int, *const u8, usize, *mut c_void);
+
+functions! {
+    PMIx_server_init(module: *const *const c_void, infos: *const Info, count: usize);
+    PMIx_server_register_nspace(
+        nspace: *const u8, local_count: c_int, infos: *const Info, count: usize, done: NoCallback,
+        state: *mut c_void
+    );
+    PMIx_server_register_client(
+        proc: *const Proc, user: u32, group: u32, object: *mut c_void, done: NoCallback, state: *mut c_void
+    );
+    PMIx_server_setup_fork(proc: *const Proc, variables: *mut *mut *const c_char);
+    PMIx_server_dmodex_request(proc: *const Proc, done: DataCallback, state: *mut c_void);
+    PMIx_Store_internal(proc: *const Proc, key: *const c_char, value: *const Value);
+}
+
+/// It serves until the process exits.
+pub struct Server {
+    functions: Functions,
+    job: Proc,
+}
+
+impl Server {
+    /// `library` must be version 4.2 or later. `handle` runs on its thread, and must not call it.
+    pub fn start(
+        library: &'static Library,
+        namespace: &[u8],
+        options: &InfoList,
+        handle: impl Fn(Upcall) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        _ = HOST.set(Host { namespace: namespace.to_vec(), handle: Box::new(handle) });
+        let functions = Functions::resolve(library);
+        let options = options.as_slice();
+        // SAFETY: libpmix copies the module, whose slots have the types of its header, or ignore trailing
+        // arguments. The array is as long as stated.
+        unsafe { functions.PMIx_server_init(upcalls::module().as_ptr(), options.as_ptr(), options.len()) }
+            .check()?;
+        Ok(Self { functions, job: Proc::new(namespace, types::RANK_WILDCARD) })
+    }
+
+    pub fn proc(&self, rank: u32) -> Proc {
+        Proc { rank, ..self.job }
+    }
+
+    pub fn register(&self, data: &InfoList, local_ranks: &[u32]) -> Result<()> {
+        let (functions, data) = (&self.functions, data.as_slice());
+        let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let (no_callback, nothing) = (ptr::null(), ptr::null_mut());
+        let name = self.job.nspace.as_ptr();
+        let count = local_ranks.len() as c_int;
+        // SAFETY: the calls block, so their arguments outlive them.
+        unsafe {
+            functions
+                .PMIx_server_register_nspace(name, count, data.as_ptr(), data.len(), no_callback, nothing)
+                .check()?;
+            for &rank in local_ranks {
+                functions
+                    .PMIx_server_register_client(&self.proc(rank), user, group, nothing, no_callback, nothing)
+                    .check()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The `NAME=value` entries by which `rank` finds this server.
+    pub fn variables(&self, rank: u32) -> Result<Vec<Vec<u8>>> {
+        let mut list: *mut *const c_char = ptr::null_mut();
+        // SAFETY: libpmix makes a list that ends with NULL, all from malloc, which is then ours.
+        unsafe {
+            self.functions.PMIx_server_setup_fork(&self.proc(rank), &mut list).check()?;
+            let variables = upcalls::copy_list(list);
+            for index in 0..variables.len() {
+                libc::free(list.add(index).read().cast_mut().cast());
+            }
+            libc::free(list.cast());
+            Ok(variables)
+        }
+    }
+
+    /// What those of `ranks` that have committed data have put for other nodes.
+    pub fn committed_data(&self, ranks: &[u32]) -> Vec<(u32, Vec<u8>)> {
+        type Answers = Queue<(u32, Vec<u8>)>;
+        unsafe extern "C" fn done(status: c_int, data: *const u8, size: usize, request: *mut c_void) {
+            // SAFETY: this is the box that was given up below, and it comes back at most once.
+            let (rank, answers) = *unsafe { Box::from_raw(request.cast::<(u32, Answers)>()) };
+            if status == types::SUCCESS && !data.is_null() {
+                // SAFETY: the data is as long as stated.
+                answers.push((rank, unsafe { slice::from_raw_parts(data, size) }.to_vec()));
+            }
+        }
+        let answers = Answers::default();
+        for &rank in ranks {
+            let request = Box::into_raw(Box::new((rank, answers.clone()))).cast();
+            // SAFETY: libpmix copies the proc, and the request lives until it calls back.
+            _ = unsafe { self.functions.PMIx_server_dmodex_request(&self.proc(rank), done, request) };
+        }
+        // No answer comes for a rank that has not committed. This call returns after the others have.
+        // SAFETY: the call blocks, so its arguments outlive it.
+        _ = unsafe {
+            self.functions.PMIx_Store_internal(&self.job, c"pmishim.flush".as_ptr(), &Value::yes())
+        };
+        let mut committed = Vec::new();
+        while let Some(answer) = answers.pop_within(std::time::Duration::ZERO) {
+            committed.push(answer);
+        }
+        committed
+    }
+}

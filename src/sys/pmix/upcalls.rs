@@ -1,0 +1,273 @@
+//! The functions that libpmix's server calls in its host. They run on libpmix's thread, so each only
+//! copies its arguments and hands them on.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::OnceLock;
+use std::{ptr, slice};
+
+use super::replies::{
+    DataCallback, DataReply, InfoCallback, InfoReply, LookupCallback, LookupReply, Reply, StatusCallback,
+    StatusReply,
+};
+use super::types::{self, Datum, Info, Proc, Value};
+use crate::sys::c_text::until_nul;
+
+/// What a client wants. The ranks of a list are as it gave them, wildcards included.
+pub enum Upcall {
+    Connected {
+        rank: u32,
+    },
+    Finalized {
+        rank: u32,
+    },
+    /// The client waits for an answer that never comes.
+    Abort {
+        rank: u32,
+        code: i32,
+        message: Vec<u8>,
+    },
+    /// All of this node's members have arrived. `data` is theirs, if the fence collects.
+    Fence {
+        ranks: Vec<u32>,
+        data: Option<Vec<u8>>,
+        reply: DataReply,
+    },
+    /// No fence has brought the data of a rank on another node.
+    Get {
+        rank: u32,
+        reply: DataReply,
+    },
+    Publish {
+        rank: u32,
+        texts: Vec<(Vec<u8>, Vec<u8>)>,
+        reply: StatusReply,
+    },
+    Lookup {
+        rank: u32,
+        keys: Vec<Vec<u8>>,
+        reply: LookupReply,
+    },
+    Unpublish {
+        rank: u32,
+        keys: Vec<Vec<u8>>,
+        reply: StatusReply,
+    },
+    /// It has been refused already.
+    Spawn {
+        rank: u32,
+    },
+    /// All of this node's members of a new group have arrived.
+    Group {
+        name: Vec<u8>,
+        ranks: Vec<u32>,
+        reply: InfoReply,
+    },
+}
+
+pub(super) struct Host {
+    pub namespace: Vec<u8>,
+    pub handle: Box<dyn Fn(Upcall) + Send + Sync>,
+}
+
+/// A process can be only one server.
+pub(super) static HOST: OnceLock<Host> = OnceLock::new();
+
+/// `pmix_server_module_t`, with spare slots for later versions.
+pub(super) fn module() -> [*const c_void; 64] {
+    let mut slots = [ptr::null(); 64];
+    slots[0] = client_connected as _;
+    slots[1] = client_finalized as _;
+    slots[2] = abort as _;
+    slots[3] = fence as _;
+    slots[4] = direct_modex as _;
+    slots[5] = publish as _;
+    slots[6] = lookup as _;
+    slots[7] = unpublish as _;
+    slots[8] = spawn as _;
+    slots[25] = group as _;
+    slots
+}
+
+fn hand_on(upcall: Upcall) -> c_int {
+    let Some(host) = HOST.get() else { return types::ERR_INIT };
+    (host.handle)(upcall);
+    types::SUCCESS
+}
+
+/// An array that libpmix passes, which may be NULL if it is empty.
+#[repr(transparent)]
+struct Array<T>(*const T);
+
+impl<T> Array<T> {
+    /// # Safety
+    /// `count` must be the length that came with it.
+    unsafe fn items(&self, count: usize) -> &[T] {
+        // SAFETY: the caller's promise.
+        if self.0.is_null() { &[] } else { unsafe { slice::from_raw_parts(self.0, count) } }
+    }
+}
+
+/// `None` if one of them is of another job.
+fn ranks_of(procs: &[Proc]) -> Option<Vec<u32>> {
+    let mut ranks = Vec::new();
+    for proc in procs {
+        if until_nul(&proc.nspace) != HOST.get()?.namespace {
+            return None;
+        }
+        ranks.push(proc.rank);
+    }
+    Some(ranks)
+}
+
+/// # Safety
+/// `text` must be NULL or a C string.
+unsafe fn copy_bytes(text: *const c_char) -> Vec<u8> {
+    // SAFETY: the caller's promise.
+    if text.is_null() { Vec::new() } else { unsafe { CStr::from_ptr(text) }.to_bytes().to_vec() }
+}
+
+/// # Safety
+/// `list` must be NULL, or C strings that end with NULL.
+pub(super) unsafe fn copy_list(mut list: *const *const c_char) -> Vec<Vec<u8>> {
+    let mut texts = Vec::new();
+    // SAFETY: the caller's promise.
+    unsafe {
+        while !list.is_null() && !(*list).is_null() {
+            texts.push(copy_bytes(*list));
+            list = list.add(1);
+        }
+    }
+    texts
+}
+
+extern "C" fn client_connected(proc: &Proc) -> c_int {
+    hand_on(Upcall::Connected { rank: proc.rank });
+    types::OPERATION_SUCCEEDED
+}
+
+extern "C" fn client_finalized(proc: &Proc) -> c_int {
+    hand_on(Upcall::Finalized { rank: proc.rank });
+    types::OPERATION_SUCCEEDED
+}
+
+unsafe extern "C" fn abort(proc: &Proc, _: *mut c_void, code: c_int, message: *const c_char) -> c_int {
+    // SAFETY: libpmix passes NULL or a C string.
+    hand_on(Upcall::Abort { rank: proc.rank, code, message: unsafe { copy_bytes(message) } })
+}
+
+unsafe extern "C" fn fence(
+    procs: Array<Proc>,
+    proc_count: usize,
+    infos: Array<Info>,
+    info_count: usize,
+    blob: Array<u8>,
+    size: usize,
+    callback: DataCallback,
+    state: *mut c_void,
+) -> c_int {
+    // SAFETY: each array came with its length.
+    let (procs, infos, bytes) =
+        unsafe { (procs.items(proc_count), infos.items(info_count), blob.items(size)) };
+    let Some(ranks) = ranks_of(procs) else { return types::ERR_NOT_SUPPORTED };
+    let mut data = None;
+    for info in infos {
+        // SAFETY: libpmix has filled the value.
+        if until_nul(&info.key) == b"pmix.collect" && unsafe { Value::copy(&info.value) } != Datum::Number(0)
+        {
+            data = Some(bytes.to_vec());
+        }
+    }
+    // SAFETY: the blob comes from malloc, and is the host's once it accepts the fence.
+    unsafe { libc::free(blob.0.cast_mut().cast()) };
+    hand_on(Upcall::Fence { ranks, data, reply: Reply { callback, state } })
+}
+
+extern "C" fn direct_modex(
+    proc: &Proc,
+    _: Array<Info>,
+    _: usize,
+    callback: DataCallback,
+    state: *mut c_void,
+) -> c_int {
+    match ranks_of(slice::from_ref(proc)) {
+        Some(_) => hand_on(Upcall::Get { rank: proc.rank, reply: Reply { callback, state } }),
+        None => types::ERR_NOT_FOUND,
+    }
+}
+
+unsafe extern "C" fn publish(
+    proc: &Proc,
+    infos: Array<Info>,
+    count: usize,
+    callback: StatusCallback,
+    state: *mut c_void,
+) -> c_int {
+    let mut texts = Vec::new();
+    // SAFETY: the array came with its length.
+    for info in unsafe { infos.items(count) } {
+        let key = until_nul(&info.key);
+        // SAFETY: libpmix has filled the value.
+        match unsafe { Value::copy(&info.value) } {
+            _ if key.starts_with(b"pmix.") => {}
+            Datum::Bytes(text) if info.value.kind == types::STRING => texts.push((key.to_vec(), text)),
+            _ => return types::ERR_NOT_SUPPORTED,
+        }
+    }
+    hand_on(Upcall::Publish { rank: proc.rank, texts, reply: Reply { callback, state } })
+}
+
+unsafe extern "C" fn lookup(
+    proc: &Proc,
+    keys: *const *const c_char,
+    _: Array<Info>,
+    _: usize,
+    callback: LookupCallback,
+    state: *mut c_void,
+) -> c_int {
+    // SAFETY: libpmix passes such a list.
+    let keys = unsafe { copy_list(keys) };
+    if keys.iter().any(|key| key.len() > 511) {
+        return types::ERR_BAD_PARAM;
+    }
+    hand_on(Upcall::Lookup { rank: proc.rank, keys, reply: Reply { callback, state } })
+}
+
+unsafe extern "C" fn unpublish(
+    proc: &Proc,
+    keys: *const *const c_char,
+    _: Array<Info>,
+    _: usize,
+    callback: StatusCallback,
+    state: *mut c_void,
+) -> c_int {
+    // SAFETY: libpmix passes such a list.
+    let keys = unsafe { copy_list(keys) };
+    hand_on(Upcall::Unpublish { rank: proc.rank, keys, reply: Reply { callback, state } })
+}
+
+extern "C" fn spawn(proc: &Proc) -> c_int {
+    hand_on(Upcall::Spawn { rank: proc.rank });
+    types::ERR_NOT_SUPPORTED
+}
+
+unsafe extern "C" fn group(
+    operation: c_int,
+    name: *const c_char,
+    procs: Array<Proc>,
+    proc_count: usize,
+    _: Array<Info>,
+    _: usize,
+    callback: InfoCallback,
+    state: *mut c_void,
+) -> c_int {
+    const CONSTRUCT: c_int = 0;
+    if operation != CONSTRUCT {
+        // We keep nothing of a group. Given any other answer, libpmix 5.0.8 asks twice about a group within
+        // the node, and then frees its state twice: see pmix_server_grpdestruct.
+        return types::OPERATION_SUCCEEDED;
+    }
+    // SAFETY: the name is a C string, and the array came with its length.
+    let (name, procs) = unsafe { (copy_bytes(name), procs.items(proc_count)) };
+    let Some(ranks) = ranks_of(procs) else { return types::ERR_NOT_SUPPORTED };
+    hand_on(Upcall::Group { name, ranks, reply: Reply { callback, state } })
+}

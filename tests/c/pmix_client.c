@@ -1,0 +1,138 @@
+/* pmix_client MODE [ARGUMENT...]: a client that speaks nothing but PMIx. Each rank ends with `ok RANK/SIZE`. */
+#include <pmix.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static pmix_proc_t me;
+static uint32_t size;
+
+#define CHECK(claim) check(claim, #claim, __LINE__)
+#define OK(call) CHECK((call) == PMIX_SUCCESS)
+
+static void check(int holds, const char *claim, int line)
+{
+    if (holds) return;
+    fprintf(stderr, "FAILED on rank %u, line %d: %s\n", me.rank, line, claim);
+    PMIx_Abort(99, "a check failed", NULL, 0);
+    exit(99);
+}
+
+static pmix_proc_t proc(pmix_rank_t rank)
+{
+    pmix_proc_t other = me;
+    other.rank = rank;
+    return other;
+}
+
+static pmix_value_t *get(pmix_rank_t rank, const char *key)
+{
+    const pmix_proc_t owner = proc(rank);
+    pmix_value_t *value;
+    OK(PMIx_Get(&owner, key, NULL, 0, &value));
+    return value;
+}
+
+static void fence(const pmix_proc_t *procs, size_t count, bool collects)
+{
+    const pmix_info_t collect = {.key = PMIX_COLLECT_DATA, .value = {.type = PMIX_BOOL, .data.flag = true}};
+    OK(PMIx_Fence(procs, count, collects ? &collect : NULL, collects));
+}
+
+/* Bytes of every value that do not compress. */
+static char *blob(const char *key, uint32_t rank, size_t length)
+{
+    char *bytes = malloc(length);
+    unsigned seed = rank * 256 + key[0];
+    for (size_t index = 0; index < length; index++) bytes[index] = rand_r(&seed);
+    return bytes;
+}
+
+static void put_blob(const char *key, size_t length)
+{
+    pmix_value_t value = {.type = PMIX_BYTE_OBJECT, .data.bo = {blob(key, me.rank, length), length}};
+    OK(PMIx_Put(PMIX_GLOBAL, key, &value));
+    OK(PMIx_Commit());
+}
+
+static void check_blob(const char *key, uint32_t rank, size_t length)
+{
+    const pmix_byte_object_t got = get(rank, key)->data.bo;
+    CHECK(got.size == length && !memcmp(got.bytes, blob(key, rank, length), length));
+}
+
+static void exchange(const char *key, size_t length, bool collects)
+{
+    put_blob(key, length);
+    fence(NULL, 0, collects);
+    for (uint32_t rank = 0; rank < size; rank++) check_blob(key, rank, length);
+}
+
+static void among_even_and_odd(void)
+{
+    pmix_proc_t members[size];
+    size_t count = 0;
+    for (uint32_t rank = me.rank % 2; rank < size; rank += 2) members[count++] = proc(rank);
+    put_blob("half", 100);
+    fence(members, count, true);
+    for (size_t index = 0; index < count; index++) check_blob("half", members[index].rank, 100);
+}
+
+static void names(void)
+{
+    pmix_info_t entry = {.key = "service", .value = {.type = PMIX_STRING, .data.string = "port"}};
+    pmix_pdata_t found = {.key = "service"};
+    char *keys[] = {"service", NULL};
+    if (me.rank == 0) OK(PMIx_Publish(&entry, 1));
+    fence(NULL, 0, false);
+    OK(PMIx_Lookup(&found, 1, NULL, 0));
+    CHECK(!strcmp(found.value.data.string, "port"));
+    fence(NULL, 0, false);
+    if (me.rank == 0) OK(PMIx_Unpublish(keys, NULL, 0));
+    fence(NULL, 0, false);
+    CHECK(PMIx_Lookup(&(pmix_pdata_t){.key = "service"}, 1, NULL, 0) == PMIX_ERR_NOT_FOUND);
+}
+
+/* `fault STAGE KIND`: rank TEST_GUILTY is killed, exits, aborts, hangs or has its wrapper killed. */
+static void fault_at(const char *stage, char **argv)
+{
+    if (strcmp(argv[1], "fault") || strcmp(argv[2], stage) || strcmp(getenv("PMIX_RANK"), getenv("TEST_GUILTY"))) return;
+    if (!strcmp(argv[3], "kill")) raise(SIGKILL);
+    if (!strcmp(argv[3], "exit")) exit(3);
+    if (!strcmp(argv[3], "abort")) PMIx_Abort(42, "as asked", NULL, 0);
+    if (!strcmp(argv[3], "wrapper")) kill(getppid(), SIGKILL);
+    for (;;) pause();
+}
+
+int main(int argc, char **argv)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    CHECK(argc > 1);
+    if (!strcmp(argv[1], "usage")) return puts("usage"), 2;
+    fault_at("start", argv);
+    const pmix_status_t status = PMIx_Init(&me, NULL, 0);
+    if (status != PMIX_SUCCESS) return printf("init gave %d\n", status), 1;
+    size = get(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)->data.uint32;
+    fault_at("init", argv);
+    if (!strcmp(argv[1], "exchange")) {
+        exchange("a", atoi(argv[2]), true);
+        exchange("b", 100, false);
+        exchange("c", 100, true);
+    } else if (!strcmp(argv[1], "fault")) {
+        exchange("a", 100, true);
+    } else if (!strcmp(argv[1], "halves")) {
+        among_even_and_odd();
+    } else if (!strcmp(argv[1], "names")) {
+        names();
+    } else if (!strcmp(argv[1], "shell")) {
+        CHECK(me.rank > 0 || system(argv[2]) == 0);
+    } else {
+        CHECK(!strcmp(argv[1], "alone"));
+    }
+    fault_at("fence", argv);
+    if (strcmp(argv[1], "alone")) fence(NULL, 0, false);
+    printf("ok %u/%u\n", me.rank, size);
+    return PMIx_Finalize(NULL, 0);
+}

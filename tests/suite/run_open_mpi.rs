@@ -1,0 +1,161 @@
+//! Open MPI through the PMIx server of `pmishim run`.
+
+use crate::harness::Launcher::{self, *};
+use crate::harness::{Job, Missing, PMISHIM, Placement, compile, dependency, flags_of, on_path, pkg_config};
+use crate::mpi::{built_with, built_with_debians};
+use crate::pairs::on_a_small_machine;
+
+const TWO: Placement = Placement::Blocks(&[2]);
+const THREE: Placement = Placement::Blocks(&[2, 1]);
+
+fn version_5() -> Result<String, Missing> {
+    Ok(compile("mpi_world", "mpi_world-ompi5", &flags_of("ompi5")?))
+}
+
+fn version_4() -> Result<String, Missing> {
+    Ok(compile("mpi_world", "mpi_world-ompi4", &pkg_config(&["--cflags", "--libs", "ompi-c"])?))
+}
+
+fn job(launcher: Launcher, placement: Placement) -> Job {
+    on_a_small_machine(launcher.with(placement)).env("OMPI_MCA_pml", "ob1")
+}
+
+tests!(
+    fn shared_memory_alone_carries_a_nodes_messages() {
+        for (program, transports) in [(version_5()?, "self,sm"), (version_4()?, "self,vader")] {
+            let job = job(Hydra, Placement::ONE_NODE).env("OMPI_MCA_btl", transports);
+            job.run(&[PMISHIM, "run", &program, "window"])?.all_ok().never("pmishim");
+        }
+    }
+
+    fn a_cyclic_layout_has_the_right_neighbours() {
+        let outcome = job(SlurmWire, Placement::CYCLIC).run(&[PMISHIM, "run", &version_5()?, "window"])?;
+        for rank in 0..7 {
+            outcome.all_ok().prints(&format!("rank {rank} is with rank {}\n", rank % 3));
+        }
+    }
+
+    fn each_program_of_a_launch_has_its_appnum() {
+        let ranks = [PMISHIM, "run", &version_5()?, "appnum"];
+        let launch =
+            [&["mpiexec.hydra", "-launcher", "fork", "-n", "1"], &ranks[..], &[":", "-n", "2"], &ranks[..]];
+        on_path("mpiexec.hydra")?;
+        let outcome = job(None, TWO).run(&launch.concat())?;
+        outcome
+            .exits(0)
+            .prints("rank 0 has appnum 0")
+            .prints("rank 1 has appnum 1")
+            .prints("rank 2 has appnum 1");
+    }
+
+    fn so_has_each_line_of_slurms_multi_prog() {
+        let driver = r#"
+            printf '%s\n' "1 $PMISHIM run $PROGRAM appnum" "0,2 $PMISHIM run $PROGRAM appnum" >conf
+            srun --mpi=pmi2 -N2 -n3 --multi-prog conf | sed 's/^/by name: /'
+            printf '%s\n' "1 $PMISHIM run $PROGRAM appnum" "* $PMISHIM run --appnum 5 $PROGRAM appnum" >conf
+            srun -J other --mpi=pmi2 -N2 -n3 --multi-prog conf | sed 's/^/by flag: /'
+        "#;
+        let job =
+            SlurmWire.with(THREE).launcher_env("PMISHIM", PMISHIM).launcher_env("PROGRAM", &version_5()?);
+        let outcome = job.launcher_env("OMPI_MCA_pml", "ob1").run_inside(&["sh", "-c", driver], &[])?;
+        for (rank, by_name, by_flag) in [(0, 1, 5), (1, 0, 0), (2, 1, 5)] {
+            outcome.prints(&format!("by name: rank {rank} has appnum {by_name}\n"));
+            outcome.prints(&format!("by flag: rank {rank} has appnum {by_flag}\n"));
+        }
+    }
+
+    fn an_abort_gives_the_launcher_its_code() {
+        let outcome = job(Hydra, THREE).run(&[PMISHIM, "run", &built_with("ompi5")?, "abort"])?;
+        outcome.exits(42).says("aborting the job with code 42");
+    }
+
+    fn sessions_make_communicators_from_groups() {
+        for launcher in [OpenMpi5, SlurmWire] {
+            job(launcher, THREE).run(&[PMISHIM, "run", &version_5()?, "session"])?.all_ok();
+        }
+    }
+
+    fn spawn_works_under_its_own_mpirun_even_with_a_timeout() {
+        let job = job(OpenMpi5, TWO).env("PMISHIM_TIMEOUT", "60");
+        let outcome = job.run(&[PMISHIM, "run", &version_5()?, "spawn"])?;
+        outcome.all_ok().prints_times("3 in both jobs", 3).says("is left to the launcher's PMIx server");
+    }
+
+    fn spawn_elsewhere_fails_with_the_cause() {
+        let outcome = job(Hydra, TWO).run(&[PMISHIM, "run", &version_5()?, "spawn"])?;
+        outcome.fails().says("the program cannot spawn through pmishim's PMIx server");
+    }
+
+    fn a_trace_is_had_under_its_own_mpirun_too() {
+        let outcome = job(OpenMpi5, THREE).run(&[PMISHIM, "run", "--trace", &built_with("ompi5")?])?;
+        outcome.exits(0).prints("rank 2 of 3, 1 here").says("PMIx_Fence(\"collect\") = PMI_SUCCESS");
+    }
+
+    fn a_program_that_cannot_be_seen_is_served_too() {
+        let hidden = [PMISHIM, "run", "sh", "-c", "exec \"$(printenv HIDDEN)\""];
+        for program in [built_with_debians("ompi-c")?, built_with("ompi5")?, built_with("mpich5")?] {
+            job(Hydra, THREE).env("HIDDEN", &program).run(&hidden)?.exits(0).prints("rank 0 of 3, 2 here");
+        }
+    }
+
+    fn two_programs_in_one_script_start_in_turn() {
+        let script = format!("{0} && {0}", built_with("ompi5")?);
+        let outcome = job(SlurmLibpmi, THREE).run(&[PMISHIM, "run", "sh", "-c", &script])?;
+        outcome.exits(0).prints_times("rank 0 of 3, 2 here, sum 3", 2);
+    }
+
+    fn two_jobs_on_one_node_do_not_meet() {
+        // Each job's rank 0 waits inside MPI until the other's is there too.
+        let driver = r#"
+            "$@" "touch a; until [ -e b ]; do sleep 0.05; done" & first=$!
+            "$@" "touch b; until [ -e a ]; do sleep 0.05; done" && wait $first
+        "#;
+        let job = job(Hydra, TWO).env("OMPI_MCA_btl", "self,sm");
+        let outcome =
+            job.run_inside(&["sh", "-c", driver, "sh"], &[PMISHIM, "run", &version_5()?, "shell"])?;
+        outcome.exits(0).prints_times("ok 0/2", 2).prints_times("ok 1/2", 2);
+    }
+
+    fn jobs_of_one_are_named_once_with_the_cure() {
+        let outcome = job(SlurmLibpmi, TWO).run(&[
+            PMISHIM,
+            "run",
+            "--serve",
+            "pmi",
+            "env",
+            "-u",
+            "SLURM_JOBID",
+            &built_with("ompi5")?,
+        ])?;
+        outcome.prints_times("rank 0 of 1, 1 here, sum 0", 2).says("leave out `--serve pmi`");
+        outcome.check(outcome.stderr.matches("(Open MPI 5) never connected").count() == 1, "one message");
+    }
+
+    fn a_wrapper_that_closes_the_descriptor_is_named() {
+        let python = [
+            PMISHIM,
+            "run",
+            &on_path("python3")?,
+            "-c",
+            "import os, subprocess; exit(subprocess.call(os.environ['APP']))",
+        ];
+        let job = job(SlurmPmix, TWO);
+        job.clone()
+            .env("APP", &built_with_debians("mpich")?)
+            .run(&python)?
+            .fails()
+            .says("closed the descriptor PMI_FD");
+        job.env("APP", &built_with("ompi5")?).run(&python)?.exits(0).prints("rank 1 of 2, 2 here");
+    }
+
+    fn without_a_libpmix_the_program_is_not_started() {
+        let program = built_with("ompi5")?;
+        let too_old = dependency("ompi402/lib/openmpi/mca_pmix_pmix3x.so")?;
+        for library in ["/nonexistent/libpmix.so", &too_old] {
+            let job = job(None, TWO).env("PMISHIM_PMIX_SERVER_LIBRARY", library);
+            let outcome = job.run(&[PMISHIM, "run", &program])?;
+            outcome.exits(125).says("Set PMISHIM_PMIX_SERVER_LIBRARY").says(library).never("rank 0 of");
+            job.run(&[PMISHIM, "run", "echo", "it runs"])?.exits(0).prints("it runs").is_quiet();
+        }
+    }
+);
