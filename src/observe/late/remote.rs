@@ -13,7 +13,7 @@ use crate::model::job::Job;
 use crate::model::text::{self, short_hash};
 use crate::node::shared_dir::{self, Place, SharedDir};
 use crate::node::status::Record;
-use crate::settings::Settings;
+use crate::settings::{Settings, launcher};
 
 const QUESTION: &str = "status-question";
 const LONGEST_POLL_PERIOD: Duration = Duration::from_secs(1);
@@ -163,6 +163,16 @@ pub fn ask_all_jobs(root: &Path) -> Result<Vec<Vec<NodeStatus>>> {
     Ok(jobs.into_values().collect())
 }
 
+/// Removes all questions, answers and claims of the job.
+pub fn remove_entries(shared: &SharedDir) {
+    for name in shared.job.list().unwrap_or_default() {
+        if name.starts_with("status-") {
+            _ = shared.job.remove(&name);
+        }
+    }
+    _ = std::fs::remove_dir(shared.job.path());
+}
+
 /// The right to report on something for the whole job. It is given up when dropped.
 pub struct JobClaim {
     shared: SharedDir,
@@ -170,8 +180,13 @@ pub struct JobClaim {
 }
 
 impl JobClaim {
-    /// `None` if another node has it.
-    pub fn take(shared: SharedDir, subject: &str) -> Result<Option<Self>> {
+    /// `None` if another node of `job` has it.
+    pub fn take(shared: SharedDir, job: &[u8], subject: &str) -> Result<Option<Self>> {
+        let mut subject = subject.to_owned();
+        // Slurm numbers its jobs anew after a cold start, and a killed job has left its claims.
+        if launcher::slurm_step().is_some_and(|step| job.ends_with(step.to_string().as_bytes())) {
+            subject += &launcher::variable("SLURM_SRUN_COMM_PORT").unwrap_or_default();
+        }
         let entry = format!("status-reporter.{}", short_hash(subject.as_bytes()));
         if shared.job.has(&entry)? || !shared.job.create(&entry, b"")? {
             return Ok(None);

@@ -269,12 +269,12 @@ impl Shared {
         };
         let ending = self.report(&slow, &mut stall);
         if let Some(message) = ending {
-            // That takes back its entries in PMISHIM_SHARED_DIR.
-            drop(stall);
+            stall.records.clear_shared_dir();
             self.end_job(&message, &slow.wait);
         }
         let mut state = self.state.lock();
-        state.call(id)?.stall = Some(stall);
+        let call = state.call(id)?;
+        call.stall = Some(stall);
         Some(())
     }
 

@@ -82,7 +82,8 @@ impl RecordSearch {
         let size = node.size.unwrap_or(u32::MAX);
         let is_only_node = node.ranks.len() == size as usize;
         if !is_only_node && let Some(shared) = self.finder.shared_dir() {
-            match thread::within(CLAIM_LIMIT, move || JobClaim::take(shared, &subject)) {
+            let job = node.job.clone().unwrap_or_default();
+            match thread::within(CLAIM_LIMIT, move || JobClaim::take(shared, &job, &subject)) {
                 Ok(Some(Ok(None))) => return None,
                 Ok(Some(Ok(Some(claim)))) => {
                     if let Some(nodes) = self.ask_job(claim, &mut node) {
@@ -166,6 +167,13 @@ impl RecordSearch {
         }
     }
 
+    /// For the rank that ends the job, since the others get no time to take their claims back.
+    pub fn clear_shared_dir(&self) {
+        if let Some(shared) = self.finder.shared_dir() {
+            _ = thread::within(CLAIM_LIMIT, move || remote::remove_entries(&shared));
+        }
+    }
+
     /// Lines on those of the sorted `ranks` that are on this node.
     pub fn explain(&self, ranks: &[u32]) -> String {
         let Some(mut node) = self.finder.survey() else { return String::new() };
@@ -173,6 +181,15 @@ impl RecordSearch {
         node.inspect();
         let count = node.ranks.len();
         causes::lines(&causes::group(&[node]), count)
+    }
+}
+
+impl Drop for RecordSearch {
+    fn drop(&mut self) {
+        if !self.claims.is_empty() {
+            let claims = std::mem::take(&mut self.claims);
+            _ = thread::within(CLAIM_LIMIT, move || drop(claims));
+        }
     }
 }
 

@@ -39,7 +39,7 @@ pub struct Stall {
     settings: Arc<Settings>,
     identity: Arc<Identity>,
     priority: Priority,
-    records: RecordSearch,
+    pub records: RecordSearch,
     pub start_up: StartUp,
     rounds_done: u32,
     /// From `PMISHIM_TIMEOUT` to the first attempt to end the job. Set when the time runs out.
