@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Job, Missing, Outcome, PMISHIM, ROOT, scratch};
+use crate::harness::{Job, Launcher, Missing, Outcome, PMISHIM, Placement, ROOT, client, scratch};
 
 fn report(arguments: &[&str]) -> Result<Outcome, Missing> {
     let outcome = Job::alone().run(&[&[PMISHIM, "report"], arguments].concat())?;
@@ -174,6 +174,35 @@ tests!(
                     "kind": "killed", "cause": "killed by SIGSEGV",
                 },
             })
+        );
+    }
+
+    fn a_known_cause_does_not_hide_a_node_of_which_nothing_is_known() {
+        let mut story = Story::linked(&[0]);
+        let findings = story.enter_barrier(&[0]).see(1, "sleeping", "sleeping").findings()?;
+        assert_eq!(findings[0], "verdict: 1 rank stuck in PMI_Barrier #1; missing ranks: 1-3 (no trace)");
+    }
+
+    fn a_real_stall_report_reaches_the_report() {
+        let (_guard, folder) = scratch();
+        let job = Launcher::Hydra.with(Placement::ONE_NODE).env("PMISHIM_TRACE_DIR", &folder);
+        let job = job.env("PMISHIM_STALL", "1").env("PMISHIM_TIMEOUT", "2");
+        job.run(&[&client("faults"), "never-init", "1", "1"])?.fails().says("timed out after 2 s");
+        let findings = findings(&folder)?;
+        assert_eq!(findings[0], "verdict: 3 ranks stuck in PMI_Barrier #1; missing ranks: 1 (no trace)");
+        assert!(
+            findings[1].starts_with("rank 1 on n1: has not called PMI_Init: sleeping (pid "),
+            "{findings:?}"
+        );
+    }
+
+    fn a_real_crash_under_run_is_the_verdict() {
+        let (_guard, folder) = scratch();
+        let job = Launcher::OpenMpi4.with(Placement::UNEVEN).env("PMISHIM_TRACE_DIR", &folder);
+        job.run(&[PMISHIM, "run", &client("faults"), "kill", "3", "3"])?.exits(137);
+        assert_eq!(
+            findings(&folder)?[0],
+            "verdict: rank 3 on n2: the program ended with status 137 (SIGKILL)"
         );
     }
 

@@ -32,7 +32,7 @@ pub fn of(job: &Job) -> Vec<Finding> {
     for examine in EXAMINATIONS {
         findings.extend(examine(job));
     }
-    let mut late = RankSet::default();
+    let mut late = job.unknown_ranks();
     for finding in &findings {
         if finding.role == Some(Role::Late) {
             late = late.union(&finding.ranks);
