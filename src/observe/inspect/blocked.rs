@@ -90,9 +90,9 @@ fn unix_peer(thread: u32, address: u64, length: u64) -> Option<Target> {
 
 /// For where Yama hides the system call. Only names that leave no doubt count, and they vary with the kernel.
 fn from_wait_channel(function: Option<String>, letter: u8) -> State {
-    match function.as_deref().unwrap_or_default() {
+    match function.as_deref().unwrap_or_default().trim_start_matches('_') {
         "hrtimer_nanosleep" | "do_nanosleep" => State::Sleeping,
-        "do_wait" | "kernel_clone" | "_do_fork" => State::WaitingForChild,
+        "do_wait" | "kernel_clone" | "do_fork" => State::WaitingForChild,
         "wait_for_partner" | "fifo_open" => State::OpeningFifo,
         "pipe_read" | "anon_pipe_read" => State::Blocked { call: "read", target: Some(Target::Pipe) },
         "pipe_write" | "anon_pipe_write" => State::Blocked { call: "write", target: Some(Target::Pipe) },
@@ -119,6 +119,7 @@ mod tests {
         assert_eq!(words("hrtimer_nanosleep", b'S'), "sleeping");
         assert_eq!(words("wait_for_partner", b'S'), "blocked opening a FIFO");
         assert_eq!(words("rpc_wait_bit_killable", b'D'), "blocked in the kernel (rpc_wait_bit_killable)");
+        assert_eq!(words("__futex_wait", b'S'), "waiting for a lock or another thread");
         assert_eq!(words("wait_woken", b'S'), "waiting");
     }
 }
