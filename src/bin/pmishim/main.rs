@@ -15,6 +15,7 @@ mod prefix;
 mod report;
 mod run;
 mod shell;
+mod status;
 mod timing;
 mod variables;
 
@@ -38,7 +39,8 @@ Examples:
   mpirun -n 4 pmishim run -- ./mpich-app    run MPICH under Open MPI's launcher
   srun -N 16 --mpi=pmix pmishim check       test that a job can start
   srun -n 1 pmishim doctor ./app            see what would happen, and why
-  pmishim report ./traces                   explain a job that hangs
+  pmishim status                            see what a job that hangs is doing
+  pmishim report ./traces                   explain a job from its traces
   pmishim install --prefix /opt/pmishim     install the library and its headers";
 
 #[derive(Subcommand)]
@@ -46,6 +48,8 @@ enum Command {
     Run(run::Options),
     Check(check::Options),
     Doctor(doctor::Options),
+    Status(status::Options),
+    Attach(status::attach::Options),
     Report(report::Options),
     Install(install::Options),
     Env(env::Options),
@@ -70,6 +74,8 @@ fn run_subcommand(inherited: &Inherited) -> i32 {
         Command::Run(options) => return run::run(&options, inherited),
         Command::Check(options) => check::check(&options),
         Command::Doctor(options) => doctor::doctor(&options),
+        Command::Status(options) => status::status(&options),
+        Command::Attach(options) => status::attach::attach(&options),
         Command::Report(options) => report::report(&options),
         Command::Install(options) => install::install(&options),
         Command::Env(options) => env::env(&options),

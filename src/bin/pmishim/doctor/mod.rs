@@ -22,7 +22,9 @@ use serde::Serialize;
 
 use self::apinfo::Apinfo;
 use self::backends::Backend;
+pub use self::capture::capture;
 use self::clients::Client;
+pub use self::clients::find_on_path;
 use self::environment::Environment;
 use self::program::Program;
 use self::providers::Providers;

@@ -1,0 +1,110 @@
+//! Running jobs, as the command shows them.
+
+use pmishim::model::ranks::RankSet;
+use pmishim::observe::late::{NodeStatus, Progress, RankStatus};
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Job {
+    pub name: Option<String>,
+    pub size: Option<u32>,
+    pub backend: Option<String>,
+    /// In order.
+    pub ranks: Vec<Rank>,
+    /// The ranks of nodes that were asked and gave no answer. `None` unless the job's nodes were asked.
+    pub unanswered: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Rank {
+    pub rank: u32,
+    pub host: String,
+    /// The program, or the descendant for which it waits.
+    pub pid: Option<u32>,
+    pub command: Option<String>,
+    #[serde(serialize_with = "stage_name")]
+    pub stage: Progress,
+    /// As in `PMI_Barrier #2`.
+    pub call: Option<String>,
+    pub call_us: Option<u64>,
+    pub barriers_passed: u32,
+    pub kind: Option<String>,
+    pub state: Option<String>,
+    pub stack: Option<Vec<String>>,
+    pub stack_problem: Option<String>,
+    #[serde(skip)]
+    pub is_local: bool,
+    /// What a debugger should attach to, if that runs on this node.
+    #[serde(skip)]
+    pub local_program: Option<u32>,
+}
+
+impl Job {
+    /// The job of `node`, as yet without ranks.
+    pub fn of(node: &NodeStatus) -> Self {
+        Self {
+            name: node.job.as_ref().map(|name| String::from_utf8_lossy(name).into_owned()),
+            size: node.size,
+            backend: node.backend.clone(),
+            ranks: Vec::new(),
+            unanswered: None,
+        }
+    }
+
+    pub fn label(&self) -> &str {
+        self.name.as_deref().unwrap_or("unnamed")
+    }
+
+    pub fn rank(&self, number: u32) -> Option<&Rank> {
+        self.ranks.iter().find(|rank| rank.rank == number)
+    }
+
+    /// Of two entries for one rank, the earlier one stays.
+    pub fn put_in_order(&mut self) {
+        self.ranks.sort_by_key(|rank| rank.rank);
+        self.ranks.dedup_by_key(|rank| rank.rank);
+    }
+
+    /// For a job whose ranks are in order.
+    pub fn note_unanswered(&mut self) {
+        let answered = self.ranks.iter().map(|rank| rank.rank);
+        self.unanswered = Some(RankSet::all().without(answered, self.size.unwrap_or(0)).to_string());
+    }
+}
+
+impl Rank {
+    pub fn new(host: &str, status: &RankStatus) -> Self {
+        let call = status.call.as_ref();
+        Self {
+            rank: status.rank,
+            host: host.to_owned(),
+            pid: status.pid,
+            command: unless_empty(&status.command),
+            stage: status.progress,
+            call: call.map(|call| format!("{} {}", call.function, call.detail).trim_end().to_owned()),
+            call_us: call.map(|call| call.age.as_micros() as u64),
+            barriers_passed: status.barriers_passed,
+            kind: unless_empty(&status.kind),
+            state: unless_empty(&status.state),
+            stack: None,
+            stack_problem: None,
+            is_local: false,
+            local_program: None,
+        }
+    }
+}
+
+fn unless_empty(text: &str) -> Option<String> {
+    if text.is_empty() { None } else { Some(text.to_owned()) }
+}
+
+fn stage_name<S: serde::Serializer>(stage: &Progress, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(match stage {
+        Progress::Unknown => "unknown",
+        Progress::NoInit => "before_init",
+        Progress::InInit => "in_init",
+        Progress::InitFailed => "init_failed",
+        Progress::Initialized => "initialized",
+        Progress::Finalized => "finalized",
+    })
+}
