@@ -6,6 +6,7 @@
 pub mod cray;
 pub mod group;
 pub mod keyed;
+pub mod path_hint;
 pub mod pmix;
 pub mod provider;
 mod rank_lock;

@@ -15,6 +15,7 @@ pub mod wire2;
 use std::process::Command;
 use std::sync::Arc;
 
+use crate::backend::path_hint;
 use crate::model::error::Result;
 use crate::model::job::Spawn;
 use crate::session::Process;
@@ -47,6 +48,7 @@ impl Service {
     /// The same programs, each behind `pmishim run`.
     fn served(&self, mut spawn: Spawn) -> Spawn {
         for program in &mut spawn.programs {
+            path_hint::apply(program);
             // An empty command must stay so, to be refused.
             if !program.command.is_empty() {
                 let mut words =

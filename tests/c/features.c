@@ -171,6 +171,17 @@ static void spawn_with(const char *program, const char *argument)
     OK(lib.PMI_Barrier());
 }
 
+/* The program is found only through the hint. */
+static void spawn_by_path(char *program)
+{
+    char *slash = strrchr(program, '/');
+    *slash = 0;
+    const char *name = slash + 1, *arguments[] = {"child-echo", "found", NULL}, **argvs[] = {arguments};
+    const PMI_keyval_t hint = {"path", TEXT("/nowhere:%s", program)}, *infos[] = {&hint};
+    int error;
+    OK(lib.PMI_Spawn_multiple(1, &name, argvs, (int[]){1}, (int[]){1}, infos, 0, NULL, &error));
+}
+
 static void print_preput(void)
 {
     OK(lib.PMI_KVS_Get(kvsname, "PARENT_ROOT_PORT_NAME", value, sizeof value));
@@ -337,6 +348,7 @@ int main(int argc, char **argv)
     else if (IS("gets")) repeat_gets();
     else if (IS("fill")) put_until_refused();
     else if (IS("spawn-with")) spawn_with(argv[0], argv[2]);
+    else if (IS("spawn-by-path")) spawn_by_path(argv[0]);
     else if (IS("child-echo")) SAY("argument: <%s>", argv[2]);
     else if (IS("child-preput")) print_preput();
     else if (IS("pmi2-abort")) abort_last_rank(atoi(argv[2]));

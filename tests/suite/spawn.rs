@@ -1,4 +1,4 @@
-//! Spawning and connecting through PMI-2's C interface, from `tests/c/pmi2_spawn.c`.
+//! Spawning and connecting through the C interface, mostly from `tests/c/pmi2_spawn.c`.
 
 use crate::harness::Launcher::{self, *};
 use crate::harness::{Job, LIBRARY, Outcome, PMISHIM, Placement, client};
@@ -34,6 +34,12 @@ tests!(
         have_heard_each_other(&parent(Hydra).run(&[&client("pmi2_spawn"), "plain"])?);
         let outcome = Job::alone().run(&[&client("pmi2_spawn"), "undeclared"])?;
         outcome.all_ok().prints("spawn gave -1").says("Set PMISHIM_PMI2_INFO=mpich");
+    }
+
+    fn the_path_hint_finds_the_program_and_not_run() {
+        let program = client("features");
+        parent(OpenMpi4).run(&[&program, "spawn-by-path"])?.exits(0).prints("argument: <found>");
+        parent(Hydra).run(&[PMISHIM, "run", &program, "spawn-by-path"])?.exits(0).prints("argument: <found>");
     }
 
     fn a_launcher_that_cannot_spawn_is_told_from_those_that_can() {

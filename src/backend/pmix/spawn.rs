@@ -1,6 +1,6 @@
 //! Spawning through PMIx. It has no preput, so those keys travel in the new job's environment.
 
-use crate::backend::cannot_spawn;
+use crate::backend::{cannot_spawn, path_hint};
 use crate::model::error::{Error, Result};
 use crate::model::job::{Program, Spawn};
 use crate::model::record;
@@ -33,6 +33,8 @@ pub fn spawn(pmix: &Client, spawn: &Spawn) -> Result<()> {
 }
 
 fn translate(program: &Program) -> SpawnedApp {
+    let mut program = program.clone();
+    path_hint::apply(&mut program);
     let mut directory = std::env::current_dir().unwrap_or_default().into_os_string().into_encoded_bytes();
     let mut info = Vec::new();
     for (key, value) in &program.info {
@@ -41,12 +43,12 @@ fn translate(program: &Program) -> SpawnedApp {
             b"host" | b"hosts" => info.push((b"pmix.host".to_vec(), value.clone())),
             b"hostfile" => info.push((b"pmix.hostfile".to_vec(), value.clone())),
             _ => log::warn!(
-                "ignoring the spawn hint {}: under PMIx the hints are wdir, host and hostfile",
+                "ignoring the spawn hint {}: under PMIx the hints are path, wdir, host and hostfile",
                 quoted(key)
             ),
         }
     }
-    SpawnedApp { program: Program { info, ..program.clone() }, directory }
+    SpawnedApp { program: Program { info, ..program }, directory }
 }
 
 /// The object that the parent put, if this library spawned this job.
