@@ -24,6 +24,7 @@ mod layers;
 mod meetings;
 mod mixed;
 mod mpi;
+mod mpi_features;
 mod node_folder;
 mod one_library;
 mod pairs;

@@ -1,0 +1,74 @@
+/* wire_groups: a client of PMI 1.2 on the wire, as MPICH's. Needs four ranks.
+ * It is linked to MPICH only so that `pmishim run` takes it for one. */
+#define _GNU_SOURCE
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static FILE *replies;
+static int server, rank;
+static char reply[1024];
+
+#define SEND(...) dprintf(server, __VA_ARGS__)
+
+static void expect(const char *part)
+{
+    if (!fgets(reply, sizeof reply, replies) || !strstr(reply, part)) {
+        fprintf(stderr, "FAILED on rank %d: %s is not in %s\n", rank, part, reply);
+        exit(99);
+    }
+}
+
+static void put(const char *key)
+{
+    SEND("cmd=put kvsname=job key=%s.%d value=%s\n", key, rank, key);
+    expect("cmd=put_result rc=0");
+}
+
+static void get(const char *key, int owner)
+{
+    SEND("cmd=get kvsname=job key=%s.%d\n", key, owner);
+    expect(key);
+}
+
+/* The lower rank of each pair waits under tag 1 while it puts and passes tag 2. */
+static void groups(void)
+{
+    const int peer = rank ^ 2;
+    if (rank < peer) SEND("cmd=barrier_in group=%d,%d:1\n", rank, peer);
+    put("early");
+    SEND("cmd=barrier_in group=%d,%d:2\n", rank, peer);
+    expect("cmd=barrier_out tag=2\n");
+    if (rank > peer) SEND("cmd=barrier_in group=%d,%d:1\n", rank, peer);
+    expect("cmd=barrier_out tag=1\n");
+    get("early", peer);
+
+    put("local");
+    SEND("cmd=barrier_in group=NODE:3\n");
+    expect("cmd=barrier_out tag=3\n");
+    get("local", rank ^ 1);
+    SEND("cmd=barrier_in group=WORLD:0\n");
+    expect("cmd=barrier_out tag=0\n");
+    get("local", rank ^ 3);
+}
+
+int main(int argc, char **argv)
+{
+    if (!getenv("PMI_FD")) return MPI_Init(&argc, &argv);
+    server = atoi(getenv("PMI_FD"));
+    rank = atoi(getenv("PMI_RANK"));
+    replies = fdopen(server, "r");
+    SEND("cmd=init pmi_version=1 pmi_subversion=1\n");
+    expect("cmd=response_to_init rc=0");
+    if (rank == 0) printf("%s", reply);
+    if (argc > 1) {
+        SEND("cmd=barrier_in group=%s\n", argv[1]);
+        expect("no reply, since the job ends");
+    }
+    if (strstr(reply, "pmi_subversion=2")) groups();
+    SEND("cmd=finalize\n");
+    expect("cmd=finalize_ack");
+    printf("ok %d/%s\n", rank, getenv("PMI_SIZE"));
+    return 0;
+}
