@@ -6,6 +6,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
 use pmishim::model::ranks::RankSet;
+use pmishim::model::text::printable;
 use pmishim::observe::late::hosts::status_command;
 use pmishim::sys::process::hostname;
 
@@ -98,12 +99,12 @@ fn list<'a>(jobs: impl Iterator<Item = &'a Job>) -> String {
     let mut text = String::new();
     for job in jobs {
         let ranks: RankSet = job.ranks.iter().map(|rank| rank.rank).collect();
-        text += &format!("\n  {}: {}", job.label(), ranks.named());
+        text += &format!("\n  {}: {}", printable(job.label()), ranks.named());
         if let Some(size) = job.size {
             text += &format!(" of {size}");
         }
         if let Some(command) = job.ranks.iter().find_map(|rank| rank.command.as_ref()) {
-            text += &format!(", {command}");
+            text += &format!(", {}", printable(command));
         }
     }
     text
