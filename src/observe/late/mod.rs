@@ -89,7 +89,7 @@ impl Finder {
         // A rank that was here and gone before any other came has taken its record with it.
         let joined = node.map(|node| node.ranks_that_joined()).unwrap_or_default();
         for rank in &mut survey.ranks {
-            if rank.progress == Progress::NoInit && joined.contains(&rank.rank) {
+            if !rank.has_record && joined.contains(&rank.rank) {
                 rank.progress = Progress::Unknown;
             }
         }

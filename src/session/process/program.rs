@@ -65,11 +65,11 @@ impl Process {
         let start = Instant::now();
         loop {
             let local = status.local_job().unwrap_or_default();
-            if status.is_wrapper() && local.records.values().any(is_using_pmi) {
+            if local.records.values().any(is_using_pmi) {
                 return status.withdraw_claim(EARLY_FAILURE);
             }
             // Until all neighbours are there, the claim could go with this rank's record.
-            let is_sure_here = status.is_wrapper() && local.records.len() == session.job.size as usize;
+            let is_sure_here = local.records.len() == session.job.size as usize;
             if is_sure_here || start.elapsed() > PATIENCE {
                 return false;
             }

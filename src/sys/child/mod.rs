@@ -24,6 +24,15 @@ const BROADCAST_TIME: Duration = Duration::from_millis(50);
 /// How long a program that handles a stop signal may take to stop.
 const STOP_TIME: Duration = Duration::from_secs(5);
 const STOP_SIGNALS: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+const ENDING_SIGNALS: [c_int; 3] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
+/// How long after the program's death the signal that ends the whole job may reach us.
+const ENDING_TIME: Duration = Duration::from_millis(200);
+
+pub struct Ended {
+    pub status: ExitStatus,
+    /// The process that told us, too, to end.
+    pub terminated_by: Option<u32>,
+}
 
 pub struct Child {
     pid: Pid,
@@ -34,6 +43,7 @@ pub struct Child {
     /// The last stop signal that we got, with its time, until SIGCONT comes.
     stop_request: Option<(c_int, Instant)>,
     is_stopped: bool,
+    terminated_by: Option<u32>,
 }
 
 impl Child {
@@ -56,7 +66,15 @@ impl Child {
             })
         };
         let pid = Pid::from_child(&command.spawn()?);
-        Ok(Self { pid, signals, sibling, undecided: VecDeque::new(), stop_request: None, is_stopped: false })
+        Ok(Self {
+            pid,
+            signals,
+            sibling,
+            undecided: VecDeque::new(),
+            stop_request: None,
+            is_stopped: false,
+            terminated_by: None,
+        })
     }
 
     pub fn id(&self) -> u32 {
@@ -64,17 +82,32 @@ impl Child {
     }
 
     /// Passes signals on until the program ends.
-    pub fn wait(mut self) -> io::Result<ExitStatus> {
+    pub fn wait(mut self) -> io::Result<Ended> {
         loop {
             self.take_signals();
             if let Some(status) = self.check_program()? {
+                self.wait_for_ending_signal(status);
                 // What is left to do may hang, so the usual ways to end a process must work again.
                 SignalSet::of(&[libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM]).unblock();
-                return Ok(status);
+                return Ok(Ended { status, terminated_by: self.terminated_by });
             }
             self.forward_signals();
             self.stop_with_program();
             self.wait_for_news();
+        }
+    }
+
+    /// A launcher may signal the program before it signals us, or kills us.
+    fn wait_for_ending_signal(&mut self, status: ExitStatus) {
+        // A shell gives its child's signal as a status.
+        let signal = status.signal().unwrap_or(status.code().unwrap_or(0) - 128);
+        if signal != libc::SIGKILL && !ENDING_SIGNALS.contains(&signal) {
+            return;
+        }
+        let start = Instant::now();
+        while self.terminated_by.is_none() && start.elapsed() < ENDING_TIME {
+            std::thread::sleep(ENDING_TIME / 40);
+            self.take_signals();
         }
     }
 
@@ -83,6 +116,9 @@ impl Child {
             let is_from_our_child = signal.number == libc::SIGCHLD && signal.code > 0;
             if is_from_our_child || signal.sender == std::process::id() {
                 continue;
+            }
+            if ENDING_SIGNALS.contains(&signal.number) {
+                self.terminated_by = Some(signal.sender);
             }
             // As in the kernel, a stop signal and SIGCONT cancel each other while they are pending.
             if signal.number == libc::SIGCONT {

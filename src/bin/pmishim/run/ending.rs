@@ -5,7 +5,9 @@ use std::process::ExitStatus;
 
 use pmishim::front::{OWN_FAILURE, Stage};
 use pmishim::session::Process;
+use pmishim::settings::nesting;
 use pmishim::sys;
+use pmishim::sys::child::Ended;
 
 /// As shells give them, and as the loader ends a program that it cannot start.
 pub const CANNOT_EXECUTE: i32 = 126;
@@ -19,19 +21,35 @@ pub fn shell_status(status: ExitStatus) -> i32 {
 }
 
 /// Leaves the job or ends it, and returns the command's exit status.
-pub fn conclude(process: &Process, size: u32, stage: Stage, status: ExitStatus) -> i32 {
+pub fn conclude(process: &Process, size: u32, stage: Stage, ended: &Ended) -> i32 {
+    let status = ended.status;
     let code = shell_status(status);
-    process.observer.tracer.program_ended(code, stage != Stage::Silent, false);
+    let is_victim = is_victim(ended);
+    process.observer.tracer.program_ended(code, stage != Stage::Silent, is_victim);
     if size > 1 && leaves_others_waiting(process, stage, status) {
+        // The job is ending for a reason that has been given elsewhere, and that this would bury.
+        if is_victim {
+            process.end_job(code.max(1), b"");
+        }
         let message =
             format!("the program ended ({status}) before PMI_Finalize, so other ranks could wait for ever");
         process.abort(code.max(1), message.as_bytes());
     }
-    let finalized = process.observer.call("PMI_Finalize", &[], |call| process.finalize(call));
+    let finalized = process.observer.own_call("PMI_Finalize", |call| process.finalize(call));
     if let Some(signal) = status.signal() {
         sys::child::die_of(signal);
     }
     if code == 0 && finalized.is_err() { OWN_FAILURE } else { code }
+}
+
+/// Whether the launcher has told this rank to end.
+pub fn is_victim(ended: &Ended) -> bool {
+    let Some(sender) = ended.terminated_by else { return false };
+    match nesting::innermost_daemon() {
+        Some(daemon) => sender == daemon.pid,
+        // A sender of 0 is outside this process's PID namespace.
+        None => sender == 0 || sys::procfs::ancestors().contains(&sender),
+    }
 }
 
 fn leaves_others_waiting(process: &Process, stage: Stage, status: ExitStatus) -> bool {

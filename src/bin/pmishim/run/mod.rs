@@ -14,6 +14,7 @@ use std::sync::Arc;
 use pmishim::front::{self, Front, OWN_FAILURE, Service, Stage};
 use pmishim::model::text::quoted;
 use pmishim::observe::identity::Identity;
+use pmishim::observe::pause;
 use pmishim::session::Process;
 use pmishim::settings::{Settings, TraceStyle, launcher};
 use pmishim::sys;
@@ -70,6 +71,7 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     }
     settings.appnum = options.appnum.or_else(multi_prog::appnum);
     let process = Arc::new(Process::new(settings));
+    process.observer.status.become_wrapper();
     exit_on_panic();
     let Some(size) = join(&process) else { return OWN_FAILURE };
 
@@ -90,10 +92,12 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     let mut command = command_of(&options.command);
     environment::choose_mpich_client(&mut command, &offer, client);
     let child = start_program(&process, &options.command, command, &mut fronts, inherited);
-    let status = match child.wait() {
-        Ok(status) => status,
+    let ended = match child.wait() {
+        Ok(ended) => ended,
         Err(error) => fail(&process, OWN_FAILURE, &format!("cannot wait for the program: {error}")),
     };
+    let status = ended.status;
+    process.observer.status.program_ended(status.into());
     let mut stage = Stage::Silent;
     for front in &mut fronts {
         stage = stage.max(front.finish(ending::shell_status(status)));
@@ -104,11 +108,12 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     if stage == Stage::Silent
         && size > 1
         && speaks
+        && !ending::is_victim(&ended)
         && let Some(explanation) = silence::explain(&options.command, client, &offer, status)
     {
         identity.say(&explanation);
     }
-    ending::conclude(&process, size, stage, status)
+    ending::conclude(&process, size, stage, &ended)
 }
 
 fn command_of(words: &[OsString]) -> Command {
@@ -144,7 +149,7 @@ fn exit_on_panic() {
 /// Returns the job's size, or `None` after it has said why the job cannot be joined.
 fn join(process: &Arc<Process>) -> Option<u32> {
     let joining = process.clone();
-    let init = move || _ = joining.observer.call("PMI_Init", &[], |call| joining.init(call));
+    let init = move || _ = joining.observer.own_call("PMI_Init", |call| joining.init(call));
     if launcher::is_set("ALPS_APP_PE") {
         // Cray's library may fork the node's other ranks, which get only the calling thread.
         init();
@@ -176,10 +181,18 @@ fn start_program(
     for front in fronts.iter() {
         front.configure(&mut command);
     }
+    let is_paused = pause::is_asked(&process.observer.settings, &process.observer.identity);
+    if is_paused {
+        sys::debugger::stop_at_exec(&mut command);
+    }
     let child = match Child::spawn(&mut command, &inherited.signals) {
         Ok(child) => child,
         Err(error) => fail_to_start(process, &words[0], &error),
     };
+    process.observer.program_started(child.id(), words[0].as_encoded_bytes());
+    if is_paused {
+        pause::hold_program(&process.observer.identity, child.id());
+    }
     for front in fronts {
         front.program_started();
     }
