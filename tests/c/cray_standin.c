@@ -164,7 +164,7 @@ int PMI2_Abort(int whole_job, const char *message)
 
 int PMI2_Job_GetId(char *id, int length)
 {
-    snprintf(id, length, "kvs_%018d", 4711);
+    snprintf(id, length, "kvs_%018d", atoi(getenv("STANDIN_JOB") ?: "4711"));
     return 0;
 }
 

@@ -1,5 +1,7 @@
 //! Faults injected under real launchers, from `tests/c/faults.c`, and what the watchdog says of them.
 
+mod late;
+
 use std::net::TcpListener;
 
 use crate::harness::Launcher::{self, *};

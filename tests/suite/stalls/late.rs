@@ -1,0 +1,339 @@
+//! A hung start names the guilty ranks, and no others: faults by launcher by client, from `tests/c/late.c`.
+
+use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use crate::harness::Launcher::{self, *};
+use crate::harness::{
+    Job, Missing, Outcome, PMISHIM, Placement, ROOT, Test, client, compile, dependency, on_path, scratch,
+};
+
+/// Ranks 0 to 3 on n1, and rank 4 on n2.
+const TWO_NODES: Placement = Placement::Blocks(&[4, 1]);
+/// The first report that is due. A later one would say a greater age.
+const FIRST_REPORT: &str = "stalled for 2 s in ";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Client {
+    Linked,
+    Mpich5,
+    OpenMpi5,
+}
+
+impl Client {
+    fn words(self) -> Result<String, Missing> {
+        let prefix = match self {
+            Self::Linked => return Ok(client("late")),
+            Self::Mpich5 => "mpich5",
+            Self::OpenMpi5 => "ompi5",
+        };
+        let folder = dependency(prefix)?;
+        let flags = [
+            "-DWITH_MPI".to_owned(),
+            "-Wno-unused".to_owned(),
+            format!("-isystem{folder}/include"),
+            format!("-L{folder}/lib"),
+            format!("-Wl,-rpath,{folder}/lib,--disable-new-dtags"),
+            "-lmpi".to_owned(),
+        ];
+        Ok(format!("{PMISHIM} run {}", compile("late", &format!("late-{prefix}"), &flags)))
+    }
+}
+
+/// Job steps that have run in one cluster: see `tests/cluster/late-steps`.
+struct Steps {
+    _guard: tempfile::TempDir,
+    folder: String,
+    size: u32,
+}
+
+impl Steps {
+    /// `@shared` and `@traces` in `lines` stand for folders.
+    fn run(launcher: Launcher, placement: Placement, lines: &[String]) -> Result<Self, Missing> {
+        let (_guard, folder) = scratch();
+        std::fs::create_dir(format!("{folder}/shared")).unwrap();
+        let steps = (lines.join("\n") + "\n").replace('@', &format!("{folder}/"));
+        std::fs::write(format!("{folder}/steps"), steps).unwrap();
+        let job = launcher.with(placement).launcher_env("STEPS", &format!("{folder}/steps"));
+        let job = job.launcher_env("RESULTS", &folder).env("TEST_SIZE", &placement.size().to_string());
+        let job = job.env("PMISHIM_STALL", "2").env("OMPI_MCA_mpi_yield_when_idle", "1");
+        // The stand-in's abort ends only its own rank.
+        let job = if launcher == Cray && lines[0].contains(PMISHIM) { job.option("-K") } else { job };
+        job.run_inside(&[&format!("{ROOT}/tests/cluster/late-steps")], &[])?.exits(0);
+        Ok(Self { _guard, folder, size: placement.size() })
+    }
+
+    fn read(&self, step: &str, file: &str) -> String {
+        String::from_utf8_lossy(&std::fs::read(format!("{}/{step}/{file}", self.folder)).unwrap())
+            .into_owned()
+    }
+
+    /// With its stderr up to when it was released or cancelled.
+    #[track_caller]
+    fn outcome(&self, step: &str) -> Outcome {
+        let outcome = Outcome {
+            command: format!("the step {step}"),
+            size: self.size,
+            status: ExitStatus::from_raw(self.read(step, "status").trim().parse::<i32>().unwrap() << 8),
+            stdout: self.read(step, "stdout"),
+            stderr: self.read(step, "reported"),
+        };
+        outcome.never("late-steps: gave up");
+        outcome
+    }
+
+    /// How a cause's line begins for `rank` of `step`.
+    fn process(&self, step: &str, rank: u32) -> String {
+        format!("rank {rank} (pid {}, ", self.read(step, &format!("pid.{rank}")).trim())
+    }
+}
+
+/// The lists of missing ranks hold just the `guilty`, and first reports name them all.
+#[track_caller]
+fn blames(outcome: &Outcome, guilty: &[u32]) {
+    let mut named = BTreeSet::new();
+    let mut named_at_once = BTreeSet::new();
+    for line in outcome.stderr.lines() {
+        let Some((heading, list)) = line.split_once("; missing ranks: ") else { continue };
+        for place in list.split(", ") {
+            for range in place.split(' ').next().unwrap().split(',') {
+                let (first, last) = range.split_once('-').unwrap_or((range, range));
+                let ranks = first.parse::<u32>().unwrap()..=last.parse().unwrap();
+                named.extend(ranks.clone());
+                if heading.contains(FIRST_REPORT) {
+                    named_at_once.extend(ranks);
+                }
+            }
+        }
+    }
+    let guilty = BTreeSet::from_iter(guilty.iter().copied());
+    outcome.check(
+        named == guilty && named_at_once == guilty,
+        &format!("first reports that name just {guilty:?}"),
+    );
+}
+
+#[track_caller]
+fn has_line(outcome: &Outcome, beginning: &str, ending: &str) {
+    let is_there = outcome.stderr.lines().any(|line| line.contains(beginning) && line.ends_with(ending));
+    outcome.check(is_there, &format!("a line with {beginning:?} that ends in {ending:?}"));
+}
+
+fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
+    let program = kind.words()?;
+    let is_linked = kind == Client::Linked;
+    // Healthy MPI ranks wait for their node's others, and the other node must not blame them.
+    let other_node = if is_linked { "" } else { "|n2]: stalled" };
+    let shared = if launcher == SlurmPmix { "" } else { "PMISHIM_SHARED_DIR=@shared" };
+    // Without `run` nobody ends the job.
+    let until_named = if is_linked { "|rank 3 has not" } else { "" };
+    let steps = Steps::run(
+        launcher,
+        TWO_NODES,
+        &[
+            format!("held|release|{program} sleep:1 fifo:2 stop:3|rank 3 (pid{other_node}"),
+            format!("node|release|{shared} {program} sleep:4|missing ranks"),
+            String::new(),
+            format!("crash|cancel|{program} crash:3{until_named}"),
+            format!("exit|cancel|{program} exit:3{until_named}"),
+            format!("healthy|cancel|PMISHIM_STALL=15 {program}"),
+        ],
+    )?;
+
+    let held = steps.outcome("held");
+    blames(held.all_ok(), &[1, 2, 3]);
+    has_line(&held, &steps.process("held", 1), "has not called PMI_Init: sleeping");
+    has_line(&held, &steps.process("held", 2), "slow.dat\")");
+    has_line(&held, &steps.process("held", 3), "has not called PMI_Init: stopped by a signal");
+
+    let node = steps.outcome("node");
+    // Hydra does not say where a rank runs of which nothing else is known.
+    let host = if launcher == Hydra && is_linked { "an unknown host" } else { "n2" };
+    blames(node.all_ok().says(&format!("missing ranks: 4 on {host} (the whole node)\n")), &[4]);
+    if !is_linked && launcher != SlurmPmix {
+        has_line(&node, &steps.process("node", 4), "has not called PMI_Init: sleeping");
+    }
+
+    for (step, code) in [("crash", 139), ("exit", 1)] {
+        let outcome = steps.outcome(step);
+        if !is_linked {
+            let aborts: Vec<&str> =
+                outcome.stderr.lines().filter(|line| line.contains("aborting the job")).collect();
+            let names_it = |line: &&str| {
+                line.contains(&format!("with code {code}:"))
+                    && (line.contains("[3/5 n1]") || line.contains("of rank 3 "))
+            };
+            outcome
+                .fails()
+                .check(!aborts.is_empty() && aborts.iter().all(names_it), "aborts only for rank 3");
+        } else if launcher == Hydra && step == "crash" {
+            // Hydra ends the job at once.
+            blames(outcome.fails().prints("BAD TERMINATION"), &[]);
+        } else {
+            blames(outcome.says("rank 3 has not called PMI_Init: no process (it has ended"), &[3]);
+        }
+    }
+    steps.outcome("healthy").all_ok().is_quiet();
+    Ok(())
+}
+
+/// Starts the job, waits for the paused process, shows its program, and lets it go on.
+const WHEN_PAUSED: &str = r#"
+    "$@" 2>log & job=$!
+    until pid=$(grep -o 'gdb -p [0-9]*' log); do sleep 0.1; done
+    pid=${pid##* }
+    sleep 0.3; echo "paused: $(readlink /proc/$pid/exe) in state $(cut -d' ' -f3 /proc/$pid/stat)"
+    eval "$ACTION"
+    wait $job; status=$?; cat log >&2; exit $status"#;
+
+tests!(
+    fn linked_under_pmix() {
+        names_the_guilty(SlurmPmix, Client::Linked)?
+    }
+    fn linked_under_hydra() {
+        names_the_guilty(Hydra, Client::Linked)?
+    }
+    fn linked_under_slurms_pmi2() {
+        names_the_guilty(SlurmWire, Client::Linked)?
+    }
+    fn linked_under_cray() {
+        names_the_guilty(Cray, Client::Linked)?
+    }
+    fn mpich_5_under_pmix() {
+        names_the_guilty(SlurmPmix, Client::Mpich5)?
+    }
+    fn mpich_5_under_hydra() {
+        names_the_guilty(Hydra, Client::Mpich5)?
+    }
+    fn mpich_5_under_slurms_pmi2() {
+        names_the_guilty(SlurmWire, Client::Mpich5)?
+    }
+    fn mpich_5_under_cray() {
+        names_the_guilty(Cray, Client::Mpich5)?
+    }
+    fn open_mpi_5_under_pmix() {
+        names_the_guilty(SlurmPmix, Client::OpenMpi5)?
+    }
+    fn open_mpi_5_under_hydra() {
+        names_the_guilty(Hydra, Client::OpenMpi5)?
+    }
+    fn open_mpi_5_under_slurms_pmi2() {
+        names_the_guilty(SlurmWire, Client::OpenMpi5)?
+    }
+    fn open_mpi_5_under_cray() {
+        names_the_guilty(Cray, Client::OpenMpi5)?
+    }
+
+    fn start_up_on_one_node_times_out_and_computing_does_not() {
+        let mpich = Client::Mpich5.words()?;
+        let linked = Client::Linked.words()?;
+        let limits = "PMISHIM_STALL=never PMISHIM_TIMEOUT=2";
+        let steps = Steps::run(
+            Hydra,
+            Placement::Blocks(&[3]),
+            &[
+                format!("hung|cancel|{limits} PMISHIM_TRACE_DIR=@traces {mpich} sleep:1 sleep:2"),
+                format!("mpich|cancel|{limits} {mpich} compute-before:all compute-after:all"),
+                format!("linked|cancel|{limits} {linked} compute-before:all compute-after:all"),
+            ],
+        )?;
+        let hung = steps.outcome("hung");
+        hung.exits(124)
+            .says("timed out after 2 s in start-up (wire); missing ranks: 1-2 on n1\n")
+            .never("code 143");
+        has_line(&hung, "ranks 1-2 (", "have not called PMI_Init: sleeping");
+        steps.outcome("mpich").all_ok().is_quiet();
+        steps.outcome("linked").all_ok().is_quiet();
+
+        let mut records: Vec<serde_json::Value> = Vec::new();
+        for file in std::fs::read_dir(format!("{}/traces", steps.folder)).unwrap() {
+            let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+            records.extend(text.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()));
+        }
+        let late = records.iter().find(|record| record["event"] == "late").unwrap();
+        assert_eq!(
+            [&late["call"], &late["ranks"], &late["on"], &late["kind"]],
+            ["start-up", "1-2", "n1", "sleeping"]
+        );
+        let inits: Vec<_> = records.iter().filter(|record| record["call"] == "PMI_Init").collect();
+        assert!(inits.len() == 6 && inits.iter().all(|record| record["own"] == 1), "{inits:?}");
+    }
+
+    fn other_nodes_are_left_to_a_command_and_exits_and_scripts_are_followed() {
+        let linked = Client::Linked.words()?;
+        let (_guard, folder) = scratch();
+        std::fs::write(format!("{folder}/script"), "\"$@\"; exit\n").unwrap();
+        let steps = Steps::run(
+            SlurmWire,
+            TWO_NODES,
+            &[
+                format!("node|release|{linked} sleep:4|pmishim status"),
+                format!("gone|cancel|sh {folder}/script {linked} exit-after:1 fifo:2|rank 2 ("),
+                format!("alone|cancel|PMISHIM_STALL=never {PMISHIM} run {linked} exit:4"),
+            ],
+        )?;
+        let node = steps.outcome("node");
+        blames(node.all_ok().says("every rank on this node has arrived. `srun --jobid="), &[]);
+        let gone = steps.outcome("gone");
+        blames(&gone, &[1, 2]);
+        has_line(&gone, "rank 1 (", "has called PMI_Init, and no barrier: exited with status 7");
+        has_line(&gone, &steps.process("gone", 2), "slow.dat\")");
+        steps
+            .outcome("alone")
+            .fails()
+            .says("pmishim[4/5 n2]: aborting the job with code 1:")
+            .never("code 143");
+    }
+
+    fn a_rank_that_is_stopped_inside_a_barrier_is_named() {
+        let job = SlurmPmix.with(Placement::Blocks(&[2])).env("TEST_SIZE", "2");
+        let job = job.env("PMISHIM_STALL", "never").env("PMISHIM_TIMEOUT", "2");
+        job.run(&[&client("late"), "stop-in-barrier:1", "compute-after:0"])?
+            .fails()
+            .says("timed out after 2 s in PMI_Barrier #1 (pmix); missing ranks: 1 on n1\n")
+            .says("is in PMI_Barrier #1: stopped by a signal")
+            .never("launcher's exchange");
+    }
+
+    fn an_early_failure_ends_only_a_job_that_uses_pmi() {
+        let fail = "[ $PMI_RANK = 1 ] && exit 5;";
+        let job = Hydra.with(Placement::Blocks(&[2]));
+        // The failed rank is long gone when the other begins.
+        job.run(&[PMISHIM, "run", "sh", "-c", &format!("{fail} sleep 1; exec {}", client("flux_replay"))])?
+            .exits(5)
+            .says("aborting the job with code 5: the program of rank 1 ended (exit status: 5) without calling PMI");
+        let job = Hydra.with(Placement::Blocks(&[2, 1]));
+        job.run(&[PMISHIM, "run", "sh", "-c", &format!("{fail} sleep 3; echo done")])?
+            .exits(5)
+            .prints_times("done", 2)
+            .never("aborting");
+    }
+
+    fn ranks_that_the_launcher_ends_do_not_abort_aloud() {
+        let job = OpenMpi4.with(Placement::ONE_NODE).env("TEST_SIZE", "4").env("PMISHIM_TRACE", "json");
+        let outcome = job.run(&[PMISHIM, "run", &client("late"), "compute-after:all", "crash:3"])?;
+        outcome.fails().says(r#""by_launcher":1"#).says("pmishim[3/4 n1]: aborting the job with code 139");
+        outcome.check(outcome.stderr.matches("aborting the job").count() == 1, "one abort");
+    }
+
+    fn under_run_the_program_itself_is_paused() {
+        on_path("gdb")?;
+        let program = client("flux_replay");
+        for action in ["kill -CONT $pid", "gdb -nx -batch -p $pid -ex backtrace"] {
+            let job = Job::alone().env("PMISHIM_PAUSE", "0").launcher_env("ACTION", action).time_limit(30);
+            job.run_inside(&["sh", "-c", WHEN_PAUSED, "sh"], &[PMISHIM, "run", &program])?
+                .all_ok()
+                .prints(&format!("paused: {program} in state T\n"));
+        }
+    }
+
+    fn the_records_of_killed_jobs_do_not_pile_up() {
+        let script = r#"for i in 1 2 3; do "$@" kill 0 0; done; ls -d /dev/shm/pmishim-status-* | wc -l
+            "$@" none 0 0 >&2; ls /dev/shm | wc -l"#;
+        let job = Hydra.with(Placement::Blocks(&[1]));
+        let unset = ["env", "-u", "PMI_FD", "-u", "PMI_RANK", "-u", "PMI_SIZE", "PMISHIM_BACKEND=singleton"];
+        let faults = client("faults");
+        job.run(&[&["sh", "-c", script, "sh"], &unset[..], &[&faults]].concat())?.prints("early\n1\n0\n");
+    }
+);
