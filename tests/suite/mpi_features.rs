@@ -1,7 +1,9 @@
 //! The table of `docs/mpi-features.md`, from `tests/c/mpi_features.c`. Every job is on two nodes.
 
 use crate::harness::Launcher::{self, *};
-use crate::harness::{Job, Missing, Outcome, PMISHIM, Placement, Test, compile, dependency, scratch, words};
+use crate::harness::{
+    Job, Missing, Outcome, PMISHIM, Placement, Test, compile, dependency, flags_of, scratch, words,
+};
 use crate::run_protocol::RAW_CLIENT;
 
 const WITH_SPAWN: &str = "session names spawn spawn-multiple mpmd";
@@ -26,10 +28,16 @@ impl Column {
         Self { prefix: "mpich5", python_prefix: "mpi4py", launcher, wrapper, shared_dir: scratch() }
     }
 
+    fn open_mpi(launcher: Launcher) -> Self {
+        let wrapper = if launcher == OpenMpi5 { String::new() } else { format!("{PMISHIM} run --") };
+        Self { prefix: "ompi5", python_prefix: "mpi4py-ompi", launcher, wrapper, shared_dir: scratch() }
+    }
+
     /// Spawned jobs get the launcher's environment.
     fn job(&self, placement: Placement) -> Job {
         // With UCX, MPICH's ports do not fit MPI_MAX_PORT_NAME.
         let job = self.launcher.with(placement).launcher_env("MPIR_CVAR_CH4_NETMOD", "ofi");
+        let job = job.launcher_env("OMPI_MCA_pml", "ob1").launcher_env("OMPI_MCA_mpi_yield_when_idle", "1");
         let job = job.launcher_env("FI_PROVIDER", "tcp").env("LD_LIBRARY_PATH", "").time_limit(60);
         match self.launcher {
             SlurmWire => job.launcher_env("SLURM_OVERLAP", "1"),
@@ -63,6 +71,13 @@ impl Column {
         Ok(())
     }
 
+    /// Ranks 0 and 2, on different nodes, make a communicator that rank 1 never hears of.
+    fn has_subsets(&self) -> Test {
+        let job = self.job(Placement::Blocks(&[2, 1])).env("PMISHIM_SHARED_DIR", "");
+        all_have(&job.run(&borrowed(&words(&self.command("subset")?)))?, "subset", 3);
+        Ok(())
+    }
+
     fn has_mpi4py(&self) -> Test {
         let mut line = words(&self.wrapper);
         line.extend([dependency(&format!("{}/bin/python", self.python_prefix))?, "-c".into(), MPI4PY.into()]);
@@ -85,15 +100,19 @@ fn all_have(outcome: &Outcome, features: &str, size: u32) {
 }
 
 fn built_with(source: &str, prefix: &str) -> Result<String, Missing> {
-    let folder = dependency(prefix)?;
-    let flags =
-        format!("-isystem{folder}/include -L{folder}/lib -Wl,-rpath,{folder}/lib,--disable-new-dtags -lmpi");
-    Ok(compile(source, &format!("{source}-{prefix}"), &words(&flags)))
+    Ok(compile(source, &format!("{source}-{prefix}"), &flags_of(prefix)?))
 }
 
 fn mpich_has(launcher: Launcher, features: &str) -> Test {
     let column = Column::mpich(launcher);
     column.has(features)?;
+    column.has_mpi4py()
+}
+
+fn open_mpi_has(launcher: Launcher) -> Test {
+    let column = Column::open_mpi(launcher);
+    column.has(WITHOUT_SPAWN)?;
+    column.has_subsets()?;
     column.has_mpi4py()
 }
 
@@ -115,6 +134,20 @@ tests!(
     }
     fn mpich_under_slurms_pmix() {
         mpich_has(SlurmPmix, WITHOUT_SPAWN)?
+    }
+
+    /// Its spawn sometimes hangs on two nodes, so `run_open_mpi` tests that on one.
+    fn open_mpi_under_its_own_launcher() {
+        open_mpi_has(OpenMpi5)?
+    }
+    fn open_mpi_under_hydra() {
+        open_mpi_has(Hydra5)?
+    }
+    fn open_mpi_under_slurms_pmi2() {
+        open_mpi_has(SlurmWire)?
+    }
+    fn open_mpi_under_slurms_pmix() {
+        open_mpi_has(SlurmPmix)?
     }
 
     fn mpichs_spawn_fails_at_once_where_the_launcher_cannot() {
