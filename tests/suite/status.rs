@@ -90,7 +90,10 @@ tests!(
         let [waiting, late, _] = &job["ranks"].as_array().unwrap()[..] else { panic!("{status}") };
         assert_eq!([&waiting["stage"], &waiting["call"]], ["initialized", "PMI_Barrier #1"]);
         assert!(waiting["call_us"].as_u64().unwrap() > 0 && waiting["pid"].is_u64(), "{status}");
-        assert_eq!([&late["kind"], &late["command"]], ["blocked", &client("states")]);
+        assert_eq!(
+            [&late["stage"], &late["kind"], &late["command"]],
+            ["before_init", "blocked", &client("states")]
+        );
     }
 
     fn a_node_where_no_rank_has_called_pmi_shows_its_ranks() {
