@@ -125,6 +125,20 @@ tests!(
         }
     }
 
+    fn a_victim_that_a_stall_report_saw_is_still_a_victim() {
+        let mut story = Story::under_run(&[0, 1, 2, 3]);
+        story.end(&[3], 139, 0).end(&[1], 143, 1).see(1, "killed", "killed by SIGTERM");
+        let findings = story.findings()?;
+        assert_eq!(findings.last().unwrap(), "rank 1 on n1: ended afterwards, with status 143 (SIGTERM)");
+
+        let mut story = Story::linked(&[0, 1, 2]);
+        story.enter_barrier(&[0, 1, 2]).see(3, "sleeping", "sleeping").see(1, "killed", "killed by SIGTERM");
+        assert_eq!(
+            story.findings()?[0],
+            "verdict: 3 ranks stuck in PMI_Barrier #1; missing ranks: 3 (no trace)"
+        );
+    }
+
     fn in_a_cancelled_job_no_ending_is_the_cause() {
         let mut story = Story::under_run(&[0, 1, 2, 3]);
         story.enter_barrier(&[0, 1, 2]).end(&[0, 2], 143, 0).end(&[1, 3], 1, 0);

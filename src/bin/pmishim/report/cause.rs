@@ -18,7 +18,8 @@ pub fn assign_roles(job: &mut Job) {
     let is_start_late = !has_failure && is_start_late(job);
     let mut has_cause = has_failure || !job.observed_without_trace.is_empty();
     for rank in &mut job.ranks {
-        let is_late = rank.observation.is_some() || (is_start_late && rank.is_yet_to_begin_pmi());
+        let was_seen_late = rank.observation.as_ref().is_some_and(|seen| !seen.is_of_an_end());
+        let is_late = was_seen_late || (is_start_late && rank.is_yet_to_begin_pmi());
         if rank.role.is_none() && is_late {
             rank.role = Some(Role::Late);
             has_cause = true;
@@ -86,6 +87,7 @@ fn fault_of(job: &Job, rank: &Rank, end: &JobEnd<'_>) -> Option<Fault> {
         (failure.time, failure.call.clone())
     } else if let Some(observation) = &rank.observation
         && observation.is_of_an_end()
+        && !observation.is_of_a_termination()
     {
         (rank.last_active, observation.without_place().describe())
     } else {

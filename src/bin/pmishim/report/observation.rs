@@ -48,6 +48,11 @@ impl Observation {
         matches!(self.kind.as_deref(), Some("exited" | "killed" | "absent"))
     }
 
+    /// Whether it was gone by a signal such as launchers send. A report made while a job is being ended sees that.
+    pub fn is_of_a_termination(&self) -> bool {
+        matches!(self.cause.as_deref(), Some("killed by SIGTERM" | "killed by SIGINT" | "killed by SIGHUP"))
+    }
+
     /// What ranks with one cause have in common.
     pub fn without_place(&self) -> Self {
         Self { host: None, pid: None, ..self.clone() }

@@ -299,7 +299,10 @@ impl Rank {
 
     /// Whether its program was ended by a signal such as launchers send.
     pub fn was_terminated(&self) -> bool {
-        self.ending.as_ref().is_some_and(Ending::is_termination)
+        match &self.ending {
+            Some(ending) => ending.is_termination(),
+            None => self.observation.as_ref().is_some_and(Observation::is_of_a_termination),
+        }
     }
 
     pub fn has_begun_pmi(&self) -> bool {

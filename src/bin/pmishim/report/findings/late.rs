@@ -36,7 +36,13 @@ pub fn late_ranks_without_trace(job: &Job) -> Vec<Finding> {
             None => format!("{}: {}", ranks.named(), observation.describe()),
         };
         let finding = Finding::new(Kind::MissingRank, ranks, text);
-        let role = if observation.is_of_an_end() { Role::Failed } else { Role::Late };
+        let role = if observation.is_of_a_termination() {
+            Role::Victim
+        } else if observation.is_of_an_end() {
+            Role::Failed
+        } else {
+            Role::Late
+        };
         findings.push(Finding { role: Some(role), observed: Some(observation.clone()), ..finding });
     }
     findings
