@@ -191,14 +191,16 @@ impl Bench {
     }
 
     fn barriers(&self) -> Test {
+        let one_node = Placement::Blocks(&[8]);
+        self.against_pmix("200 barriers, 8 ranks on 1 node", self.rounds, one_node, "barriers", 200)?;
         self.against_pmix(
-            "50 barriers, 2 nodes of 4 ranks",
+            "100 barriers, 5 ranks on 2 nodes",
             self.rounds,
-            Placement::Blocks(&[4, 4]),
+            Placement::UNEVEN,
             "barriers",
-            50,
+            100,
         )?;
-        self.against_pmix("500 barriers, 2 nodes of 4 ranks", 1, Placement::Blocks(&[4, 4]), "barriers", 500)
+        self.against_pmix("500 barriers, 5 ranks on 2 nodes", 1, Placement::UNEVEN, "barriers", 500)
     }
 
     fn get(&self) -> Test {

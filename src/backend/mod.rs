@@ -25,6 +25,7 @@ use crate::model::job::{Job, Spawn};
 use crate::model::layout::Layout;
 use crate::model::text::quoted;
 use crate::node::Node;
+use crate::node::table::Table;
 
 /// Takes a rank, and the object that it contributed to a barrier.
 pub type Sink<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
@@ -43,6 +44,10 @@ pub enum Exchange<'a> {
 pub trait Objects {
     fn read(&self, barrier: u32, rank: u32) -> Result<Vec<u8>>;
     fn read_all(&self, barrier: u32, sink: Sink<'_>) -> Result<()>;
+    /// The same, as one copy for the whole node. `None` if there can be none, or it would not pay.
+    fn table(&self, _barrier: u32) -> Result<Option<Table>> {
+        Ok(None)
+    }
     /// How many single reads after one barrier cost less than reading all.
     fn single_reads_worthwhile(&self) -> usize;
 }

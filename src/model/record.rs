@@ -5,7 +5,7 @@
 
 use crate::model::error::{Error, Result};
 
-const HEADER_LENGTH: usize = 6;
+pub const HEADER_LENGTH: usize = 6;
 
 pub fn append(object: &mut Vec<u8>, key: &[u8], value: &[u8]) -> Result<()> {
     if key.len() > u16::MAX as usize || value.len() > u32::MAX as usize {

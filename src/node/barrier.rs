@@ -82,10 +82,14 @@ impl NodeBarrier {
         wait_until(self.arrivals, self.arrivals_after(number), limit)
     }
 
-    /// Releases all who wait here, now and later.
-    pub fn abandon(&self) {
-        self.arrivals.fetch_or(ABANDONED, Ordering::SeqCst);
+    /// Releases all who wait here, now and later, unless all have reached barrier `number` after all. In one
+    /// step, so that no rank takes the barrier for passed while another takes it for abandoned.
+    pub fn abandon(&self, number: u32) -> bool {
+        let all = self.arrivals_after(number);
+        let mark = |arrived: u32| if arrived < all { Some(arrived | ABANDONED) } else { None };
+        let is_abandoned = self.arrivals.fetch_update(Ordering::SeqCst, Ordering::SeqCst, mark).is_ok();
         shared_memory::wake_all(self.arrivals);
+        is_abandoned
     }
 
     /// A record for each rank that left an object: its rank, and the object unless that was too large.

@@ -6,6 +6,7 @@ mod attributes;
 pub mod backoff;
 pub mod barrier;
 pub mod entries;
+pub mod exchange;
 mod file_lock;
 mod folder;
 mod members;
@@ -13,6 +14,7 @@ pub mod scratch;
 pub mod shared_dir;
 pub mod shared_work;
 pub mod status;
+pub mod table;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,6 +25,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use self::attributes::Attributes;
 use self::barrier::NodeBarrier;
 use self::entries::Entries;
+use self::exchange::NodeExchange;
 use self::folder::Folder;
 use self::members::Membership;
 use self::shared_work::Work;
@@ -175,6 +178,14 @@ impl Node {
                 None
             }
         }
+    }
+
+    /// For a job that has only this node. `None` as for [`open_barrier`](Self::open_barrier).
+    pub fn open_exchange(&self) -> Option<NodeExchange> {
+        let (folder, places) = self.members_file("places")?;
+        let (_, objects) = self.members_file("objects")?;
+        let (places, objects) = (folder.create_file(&places).ok()?, folder.create_file(&objects).ok()?);
+        NodeExchange::open(&places, objects, self.ranks()?.len() as u32).ok()
     }
 
     pub fn share_work(&self, name: &str) -> Work<'_> {

@@ -1,7 +1,8 @@
 //! Work that the first rank to need it does for its whole node, leaving the result in a file.
 
-use std::fs::{File, TryLockError};
+use std::fs::{File, Permissions, TryLockError};
 use std::io::{self, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
@@ -38,6 +39,8 @@ pub fn find_or_claim<'a>(folder: &'a Folder, name: &str) -> Work<'a> {
     while !folder.has(name) && last_progress.elapsed() < PATIENCE {
         match draft.try_lock() {
             Ok(()) if folder.has(name) => break,
+            // It has been finished and removed, and other ranks may have it mapped.
+            Ok(()) if draft.metadata().is_ok_and(|status| status.permissions().readonly()) => break,
             Ok(()) => {
                 // An earlier rank may have died halfway.
                 let written = draft.set_len(0);
@@ -87,7 +90,10 @@ impl Draft<'_> {
     /// Hands the result to the node, and opens it. `None` if it could not be written.
     pub fn finish(mut self) -> Option<BufReader<File>> {
         self.flush();
-        let renamed = self.written.and_then(|()| self.folder.rename(&draft_name(&self.name), &self.name));
+        let renamed = self
+            .written
+            .and_then(|()| self.file.set_permissions(Permissions::from_mode(0o400)))
+            .and_then(|()| self.folder.rename(&draft_name(&self.name), &self.name));
         if let Err(error) = renamed {
             log::info!("cannot share {} with this node's ranks: {error}", self.name);
             // Leaves the room to others.

@@ -1,6 +1,7 @@
-//! Words in a file, which the processes of one node can change and sleep on.
+//! Files that the processes of one node map: words to change and sleep on, and bytes to read.
 
 use std::fs::File;
+use std::ops::Deref;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 use std::{io, ptr, slice};
@@ -29,6 +30,41 @@ pub fn map(file: &File, count: usize) -> io::Result<&'static [AtomicU32]> {
     let address = unsafe { rustix::mm::mmap(ptr::null_mut(), length, access, MapFlags::SHARED, file, 0) }?;
     // SAFETY: the address is page-aligned, stays mapped for that length, and is only ever used atomically.
     Ok(unsafe { slice::from_raw_parts(address.cast(), count) })
+}
+
+/// A whole file that nobody writes to or cuts any more.
+pub struct ReadOnlyMap(&'static [u8]);
+
+impl ReadOnlyMap {
+    /// Refuses a file that may still be written.
+    pub fn of(file: &File) -> io::Result<Self> {
+        let status = file.metadata()?;
+        if !status.permissions().readonly() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let length = usize::try_from(status.len()).map_err(io::Error::other)?;
+        // SAFETY: asks for a new mapping at an address of the kernel's choice.
+        let address =
+            unsafe { rustix::mm::mmap(ptr::null_mut(), length, ProtFlags::READ, MapFlags::SHARED, file, 0) }?;
+        // SAFETY: it stays mapped until the drop, and no borrow outlives that. The file does not change.
+        Ok(Self(unsafe { slice::from_raw_parts(address.cast(), length) }))
+    }
+}
+
+impl Deref for ReadOnlyMap {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.0
+    }
+}
+
+impl Drop for ReadOnlyMap {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole of our own mapping, and nothing borrows it any more.
+        _ = unsafe { rustix::mm::munmap(self.0.as_ptr().cast_mut().cast(), self.0.len()) };
+    }
 }
 
 /// Sleeps until woken or `limit` has passed, unless `word` no longer holds `seen`.

@@ -1,6 +1,7 @@
 /* scale all|tree: plays one node of a simulated job on tests/c/pmix_standin.c, with a process per rank.
  * Each rank puts 256 bytes, then reads every rank's, or those of its parent and children in a binary tree.
- * Prints the node's gets, and the most memory and time that one rank took. */
+ * Prints the node's gets, the most memory and time that one rank took, and the node's memory: each
+ * rank's own, and once what they share. */
 #include "client.h"
 
 #include <semaphore.h>
@@ -9,7 +10,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
-static struct { sem_t turn; long data_gets, job_gets, bytes, micros; } *node;
+static struct { sem_t turn; long data_gets, job_gets, bytes, own_bytes, shared_bytes, micros; } *node;
 
 static long peak_bytes(void)
 {
@@ -17,6 +18,19 @@ static long peak_bytes(void)
     getrusage(RUSAGE_SELF, &usage);
     return usage.ru_maxrss * 1024;
 }
+
+static long resident_bytes(const char *kind)
+{
+    char line[256];
+    long kilobytes = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status))
+        if (strncmp(line, kind, strlen(kind)) == 0) kilobytes = atol(line + strlen(kind));
+    fclose(status);
+    return kilobytes * 1024;
+}
+
+static long shared_bytes(void) { return resident_bytes("RssShmem:") + resident_bytes("RssFile:"); }
 
 static void read_card(int peer)
 {
@@ -35,9 +49,9 @@ static int play_rank(int reads_all)
     OK(lib.PMI_KVS_Get(kvsname, "PMI_process_mapping", value, sizeof value));
     OK(lib.PMI_KVS_Put(kvsname, TEXT("%07d", rank), TEXT("%07d%249s", rank, "")));
     OK(lib.PMI_Barrier());
-    /* One at a time, so that the machine holds only one rank's copy of the data. */
+    /* One at a time, so that each rank's time is its own. */
     sem_wait(&node->turn);
-    const long before = peak_bytes();
+    const long before = peak_bytes(), own_before = resident_bytes("RssAnon:"), shared_before = shared_bytes();
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
     if (reads_all) for (int peer = 0; peer < size; peer++) read_card(peer);
     else read_card((rank - 1) / 2), read_card(2 * rank + 1), read_card(2 * rank + 2);
@@ -45,6 +59,8 @@ static int play_rank(int reads_all)
     const long micros = (end.tv_sec - start.tv_sec) * 1000000 + (end.tv_nsec - start.tv_nsec) / 1000;
     if (micros > node->micros) node->micros = micros;
     if (peak_bytes() - before > node->bytes) node->bytes = peak_bytes() - before;
+    node->own_bytes += resident_bytes("RssAnon:") - own_before;
+    if (shared_bytes() - shared_before > node->shared_bytes) node->shared_bytes = shared_bytes() - shared_before;
     node->data_gets += *(long *)dlsym(RTLD_DEFAULT, "standin_data_gets");
     node->job_gets += *(long *)dlsym(RTLD_DEFAULT, "standin_job_gets");
     OK(lib.PMI_Finalize());
@@ -62,6 +78,7 @@ int main(int argc, char **argv)
         if (fork() == 0) return play_rank(argc > 1 && strcmp(argv[1], "all") == 0);
     }
     for (int status; wait(&status) > 0;) CHECK(status == 0);
-    SAY("{\"data_gets\": %ld, \"job_gets\": %ld, \"bytes\": %ld, \"micros\": %ld}", node->data_gets, node->job_gets, node->bytes, node->micros);
+    SAY("{\"data_gets\": %ld, \"job_gets\": %ld, \"bytes\": %ld, \"node_bytes\": %ld, \"micros\": %ld}",
+        node->data_gets, node->job_gets, node->bytes, node->own_bytes + node->shared_bytes, node->micros);
     return 0;
 }

@@ -29,6 +29,7 @@ mod mpi;
 mod mpi_features;
 mod node_folder;
 mod one_library;
+mod one_node;
 mod pairs;
 mod peers;
 mod pmix;

@@ -28,6 +28,15 @@ tests!(
         }
     }
 
+    fn a_node_holds_the_data_once() {
+        let (data, ranks) = (50_000 * (7 + 256), 16);
+        let counts = simulate("all", 50_000, ranks)?;
+        assert!(
+            (data..=data * 3 / 2 + ranks * 1_000_000).contains(&count(&counts, "node_bytes")),
+            "{counts}"
+        );
+    }
+
     fn memory_stays_within_twice_the_data() {
         let counts = simulate("all", 100_000, 1)?;
         assert!((1..=2 * 100_000 * (7 + 256)).contains(&count(&counts, "bytes")), "{counts}");

@@ -1,4 +1,4 @@
-//! The job's barrier, in its two forms.
+//! The job's barrier, in its three forms.
 //!
 //! In a **full** barrier every rank commits an object, so a reader needs one get and never asks for a key
 //! that may be absent, which hangs or takes seconds (flux-core#2684). But servers keep every key, and send
@@ -9,7 +9,9 @@
 //! The object's key is also the rank's mark of arrival, so a rank that is kept waiting commits after all.
 //! The batch cannot serve as a mark: PMIx merges a rank's pending questions about one peer, whatever their keys.
 //!
-//! In both forms a node's ranks first wait for each other. A server drops a rank that exits from the fence
+//! A job of one node needs no fence. Its barrier is **local**: the objects go through the node's folder.
+//!
+//! In the other forms too a node's ranks first wait for each other. A server drops a rank that exits from the fence
 //! that its neighbours are in, and the fence then reports success on every node.
 
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use once_cell::sync::OnceCell;
 use super::connection::Connection;
 use crate::model::error::{Error, Result};
 use crate::node::barrier::NodeBarrier;
+use crate::node::exchange::NodeExchange;
 use crate::settings::Settings;
 use crate::sys::pmix::types::RANK_WILDCARD;
 
@@ -76,21 +79,50 @@ impl JobBarrier {
 
     /// The node's barrier, if its ranks are known to share one.
     pub fn node_barrier(&self) -> Option<&NodeBarrier> {
-        match self.node_barrier.get_or_init(|| self.connection.node.open_barrier()) {
+        match self.node_barrier.get_or_init(|| self.open_node_barrier()) {
             Some(barrier) if barrier.is_shared() => Some(barrier),
             _ => None,
         }
+    }
+
+    fn open_node_barrier(&self) -> Option<NodeBarrier> {
+        if self.connection.is_one_node() {
+            _ = self.connection.exchange.set(self.connection.node.open_exchange()?);
+        }
+        self.connection.node.open_barrier()
     }
 
     /// The fence has no `PMIX_TIMEOUT`: with one, some ranks hang on and others get a false success.
     pub fn pass(&self, number: u32, object: &[u8]) -> Result<()> {
         let mut own =
             OwnObject { connection: &self.connection, barrier: number, object, is_committed: false };
-        let passed = match self.node_barrier() {
-            Some(node) if number > FULL_BARRIERS => self.pass_batched(node, &mut own),
-            node => self.pass_full(node, &mut own),
+        let passed = match (self.node_barrier(), self.connection.exchange.get()) {
+            (Some(node), Some(exchange)) => self.pass_local(node, exchange, &mut own),
+            (Some(node), None) if number > FULL_BARRIERS => self.pass_batched(node, &mut own),
+            (node, _) => self.pass_full(node, &mut own),
         };
         passed.map_err(with_likely_cause)
+    }
+
+    fn pass_local(&self, node: &NodeBarrier, exchange: &NodeExchange, own: &mut OwnObject<'_>) -> Result<()> {
+        if !exchange.leave_object(own.barrier, self.connection.job.rank, own.object) {
+            own.commit()?;
+        }
+        let may_be_unshared = node.arrive(own.barrier)?;
+        let mut patience = self.mark_after;
+        while !node.wait_for_all(own.barrier, patience) {
+            own.commit()?;
+            if may_be_unshared && patience > self.mark_after {
+                self.abandon_if_unshared(node, own.barrier);
+            }
+            patience = longer(patience);
+        }
+        if !node.is_shared() {
+            own.commit()?;
+        } else if exchange.note_passed(own.barrier) {
+            return Ok(());
+        }
+        Ok(self.connection.pmix.fence(&[RANK_WILDCARD])?)
     }
 
     fn pass_full(&self, node: Option<&NodeBarrier>, own: &mut OwnObject<'_>) -> Result<()> {
@@ -119,9 +151,8 @@ impl JobBarrier {
     /// Ranks that the server has seen arrive, and that we have not, are in containers of their own.
     fn abandon_if_unshared(&self, node: &NodeBarrier, number: u32) {
         let arrived = self.connection.probe(&object_key(number), node.ranks());
-        if arrived.len() == node.ranks().len() && !node.wait_for_all(number, Duration::ZERO) {
+        if arrived.len() == node.ranks().len() && node.abandon(number) {
             log::info!("this node's ranks share no folder, so a barrier may miss a rank that exits");
-            node.abandon();
         }
     }
 

@@ -1,6 +1,6 @@
 //! The connection to the PMIx server, through which whole objects are put, got and asked about.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -9,6 +9,7 @@ use super::{objects, placement};
 use crate::model::error::{Error, Result};
 use crate::model::job::Job;
 use crate::node::Node;
+use crate::node::exchange::NodeExchange;
 use crate::sys::pmix::{self, Datum};
 use crate::sys::queue::Queue;
 
@@ -18,12 +19,14 @@ pub struct Connection {
     pub node: Arc<Node>,
     /// Keeps the watchdog's questions and finalize apart.
     is_open: RwLock<bool>,
+    /// Opened by the first barrier, in a job of one node.
+    pub exchange: OnceLock<NodeExchange>,
 }
 
 impl Connection {
     pub fn new(pmix: pmix::Client, job: Job) -> Self {
         let node = Arc::new(Node::join(&job, placement::neighbours(&pmix, job.size)));
-        Self { pmix, job, node, is_open: RwLock::new(true) }
+        Self { pmix, job, node, exchange: OnceLock::new(), is_open: RwLock::new(true) }
     }
 
     pub fn is_one_node(&self) -> bool {

@@ -1,7 +1,6 @@
 //! Reads other ranks' objects, once for each node where that is possible.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -11,10 +10,9 @@ use super::connection::Connection;
 use crate::backend::{Objects, Sink};
 use crate::model::error::{Error, Result};
 use crate::model::record;
-use crate::node::shared_work::{Draft, Work};
-
-/// The node's file of objects has each rank, its object's length and the object, and then this for a rank.
-const END_OF_OBJECTS: u32 = u32::MAX;
+use crate::node::exchange::{NodeExchange, Object};
+use crate::node::shared_work::Work;
+use crate::node::table::{self, Table, TableWriter};
 
 pub struct Reader {
     connection: Arc<Connection>,
@@ -29,7 +27,7 @@ impl Reader {
 
     /// The rank whose batch stands for `rank` in `barrier`, if one does.
     fn leader_of(&self, barrier: u32, rank: u32) -> Result<Option<u32>> {
-        if barrier <= FULL_BARRIERS {
+        if barrier <= FULL_BARRIERS || self.connection.is_one_node() {
             return Ok(None);
         }
         let mut leaders = self.leaders.lock();
@@ -80,20 +78,28 @@ impl Reader {
         Ok(())
     }
 
-    fn write_for_node(&self, barrier: u32, draft: &mut Draft<'_>) -> Result<()> {
-        self.read_all_from_server(barrier, &mut |rank, object| {
-            draft.write(&rank.to_le_bytes());
-            draft.write(&(object.len() as u32).to_le_bytes());
-            draft.write(object);
-            Ok(())
-        })?;
-        draft.write(&END_OF_OBJECTS.to_le_bytes());
-        Ok(())
+    /// `None` unless the barrier was a local one.
+    fn local_objects(&self, barrier: u32) -> Option<(&NodeExchange, Vec<Object>)> {
+        let exchange = self.connection.exchange.get()?;
+        Some((exchange, exchange.objects_of(barrier)?))
+    }
+
+    fn read_local(&self, exchange: &NodeExchange, barrier: u32, object: &Object) -> Result<Vec<u8>> {
+        match exchange.read(object).map_err(|error| self.connection.node.failure(&error))? {
+            Some(bytes) => Ok(bytes),
+            None => self.connection.get(object.rank, &object_key(barrier)),
+        }
     }
 }
 
 impl Objects for Reader {
     fn read(&self, barrier: u32, rank: u32) -> Result<Vec<u8>> {
+        if let Some((exchange, objects)) = self.local_objects(barrier) {
+            return match objects.iter().find(|object| object.rank == rank) {
+                Some(object) => self.read_local(exchange, barrier, object),
+                None => Ok(Vec::new()),
+            };
+        }
         let Some(leader) = self.leader_of(barrier, rank)? else {
             return self.connection.get(rank, &object_key(barrier));
         };
@@ -105,20 +111,33 @@ impl Objects for Reader {
         Ok(Vec::new())
     }
 
-    /// With PMIx 5 every get is a round trip to the node's server, so one rank reads for all.
     fn read_all(&self, barrier: u32, sink: Sink<'_>) -> Result<()> {
-        let file = match self.connection.node.share_work(&format!("objects-{barrier}")) {
-            Work::Done(file) => Some(file),
-            Work::Mine(mut draft) => {
-                self.write_for_node(barrier, &mut draft)?;
-                draft.finish()
+        let Some((exchange, objects)) = self.local_objects(barrier) else {
+            return self.read_all_from_server(barrier, sink);
+        };
+        for object in objects {
+            sink(object.rank, &self.read_local(exchange, barrier, &object)?)?;
+        }
+        Ok(())
+    }
+
+    /// Also for little data, unless it is local: with PMIx 5 every get is a round trip to the node's server.
+    fn table(&self, barrier: u32) -> Result<Option<Table>> {
+        if let Some((_, objects)) = self.local_objects(barrier)
+            && objects.iter().filter_map(Object::length).sum::<usize>() < table::WORTH_KEEPING
+        {
+            return Ok(None);
+        }
+        let file = match self.connection.node.share_work(&format!("table-{barrier}")) {
+            Work::Done(file) => Some(file.into_inner()),
+            Work::Mine(draft) => {
+                let mut writer = TableWriter::new(draft);
+                self.read_all(barrier, &mut |rank, object| writer.add(rank, object))?;
+                writer.finish()?
             }
             Work::Unshared => None,
         };
-        match file {
-            Some(file) => read_nodes_file(file, sink),
-            None => self.read_all_from_server(barrier, sink),
-        }
+        Ok(file.and_then(|file| Table::open(&file)))
     }
 
     /// A node's single reads stay under a quarter of what reading all costs it.
@@ -132,30 +151,4 @@ impl Objects for Reader {
 
 fn rank_in(bytes: &[u8]) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.first_chunk()?))
-}
-
-fn read_nodes_file(mut file: impl Read, sink: Sink<'_>) -> Result<()> {
-    let mut object = Vec::new();
-    loop {
-        let rank = read_number(&mut file)?;
-        if rank == END_OF_OBJECTS {
-            return Ok(());
-        }
-        let length = read_number(&mut file)? as usize;
-        object.clear();
-        object.try_reserve(length)?;
-        object.resize(length, 0);
-        file.read_exact(&mut object).map_err(unreadable)?;
-        sink(rank, &object)?;
-    }
-}
-
-fn read_number(file: &mut impl Read) -> Result<u32> {
-    let mut bytes = [0; 4];
-    file.read_exact(&mut bytes).map_err(unreadable)?;
-    Ok(u32::from_le_bytes(bytes))
-}
-
-fn unreadable(error: io::Error) -> Error {
-    Error::failed(format!("cannot read the data that this node's ranks share: {error}"))
 }

@@ -170,9 +170,9 @@ impl Kvs {
     pub fn known(&self, key: &[u8]) -> Known<'_> {
         let mut is_final = false;
         let value = RwLockReadGuard::try_map(self.state.read(), |state| {
-            let entry = state.store.get(key);
-            is_final = state.is_final(entry.map(|entry| entry.stamp()));
-            entry?.value()
+            let found = state.store.get(key);
+            is_final = state.is_final(found.as_ref().map(|found| found.stamp));
+            found?.value
         });
         match value {
             _ if !is_final => Known::Unknown,
@@ -196,8 +196,8 @@ impl Kvs {
             Exchange::ByKey(keys) => self.fetch_key(keys, key)?,
         }
         let state = self.state.read();
-        let Some(entry) = state.store.get(key) else { return Ok(None) };
-        Ok(entry.value().map(Vec::from))
+        let Some(found) = state.store.get(key) else { return Ok(None) };
+        Ok(found.value.map(Vec::from))
     }
 
     fn fetch_key(&self, keys: &dyn Keys, key: &[u8]) -> Result<()> {
@@ -205,7 +205,7 @@ impl Kvs {
         let value = keys.get(key, barrier)?;
         if value.is_none() && !keys.is_sure_of_absence() {
             // Keys are never removed, so this must have been a failure.
-            if self.state.read().store.get(key).is_some_and(|entry| entry.stamp().barrier < barrier) {
+            if self.state.read().store.get(key).is_some_and(|found| found.stamp.barrier < barrier) {
                 return Err(Error::failed(
                     "the launcher's library failed to get a key that is known to exist",
                 ));
@@ -244,7 +244,7 @@ impl Kvs {
             owners.push(rank);
         }
         if let Some(earlier) = self.state.read().store.get(key) {
-            owners.push(earlier.stamp().rank);
+            owners.push(earlier.stamp.rank);
         }
         for digits in key.split(|byte| !byte.is_ascii_digit()) {
             if let Some(number) = text::number(digits) {
@@ -262,7 +262,10 @@ impl Kvs {
 
     fn read_newest_barrier(&self, objects: &dyn Objects) -> Result<()> {
         let Some(barrier) = self.newest_unread() else { return Ok(()) };
-        objects.read_all(barrier, &mut |rank, object| self.receive(barrier, rank, object))?;
+        match objects.table(barrier)? {
+            Some(table) => self.state.write().store.add_table(barrier, table)?,
+            None => objects.read_all(barrier, &mut |rank, object| self.receive(barrier, rank, object))?,
+        }
         self.state.write().unread.retain(|&unread| unread != barrier);
         Ok(())
     }
@@ -303,11 +306,7 @@ impl Kvs {
             }
             _ => {}
         }
-        for entry in self.state.read().store.entries() {
-            if entry.value().is_some() {
-                keys.push(entry.key().to_vec());
-            }
-        }
+        keys.extend(self.state.read().store.keys());
         Ok(keys)
     }
 }

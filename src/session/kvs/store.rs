@@ -5,9 +5,12 @@ use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 
 use crate::model::error::{Error, Result};
+use crate::node::table::{Table, WORTH_KEEPING};
 
 /// Over a million ranks' worth of four full values each.
 const SIZE_LIMIT: u64 = 4 << 30;
+/// A get may have to search them all.
+const MOST_TABLES: usize = 16;
 
 /// Orders the puts of one key: the later barrier wins, then the higher rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +21,7 @@ pub struct Stamp {
 
 /// The stamp, a flag for a key known to be absent, the key's length, the key and the value, in one
 /// allocation: separate ones would take more memory than a typical value.
-pub struct Entry(Box<[u8]>);
+struct Entry(Box<[u8]>);
 
 const STAMP_BARRIER: usize = 0;
 const STAMP_RANK: usize = 4;
@@ -45,7 +48,7 @@ impl Entry {
         u32::from_ne_bytes([self.0[at], self.0[at + 1], self.0[at + 2], self.0[at + 3]])
     }
 
-    pub fn stamp(&self) -> Stamp {
+    fn stamp(&self) -> Stamp {
         Stamp { barrier: self.number_at(STAMP_BARRIER), rank: self.number_at(STAMP_RANK) }
     }
 
@@ -53,11 +56,11 @@ impl Entry {
         HEADER + usize::from(u16::from_ne_bytes([self.0[KEY_LENGTH], self.0[KEY_LENGTH + 1]]))
     }
 
-    pub fn key(&self) -> &[u8] {
+    fn key(&self) -> &[u8] {
         &self.0[HEADER..self.key_end()]
     }
 
-    pub fn value(&self) -> Option<&[u8]> {
+    fn value(&self) -> Option<&[u8]> {
         if self.0[HAS_VALUE] == 0 { None } else { Some(&self.0[self.key_end()..]) }
     }
 }
@@ -86,16 +89,60 @@ impl Eq for Entry {}
 pub struct Store {
     entries: HashSet<Entry, foldhash::fast::RandomState>,
     size: u64,
+    /// The node's copies of whole barriers, each with its number, newest first.
+    tables: Vec<(u32, Table)>,
+}
+
+/// The newest that is known of a key.
+pub struct Found<'a> {
+    pub stamp: Stamp,
+    /// `None` if it is known to be absent.
+    pub value: Option<&'a [u8]>,
 }
 
 impl Store {
     #[inline]
-    pub fn get(&self, key: &[u8]) -> Option<&Entry> {
-        self.entries.get(key)
+    pub fn get(&self, key: &[u8]) -> Option<Found<'_>> {
+        let mut newest =
+            self.entries.get(key).map(|entry| Found { stamp: entry.stamp(), value: entry.value() });
+        for &(barrier, ref table) in &self.tables {
+            if newest.as_ref().is_some_and(|found| found.stamp.barrier > barrier) {
+                break;
+            }
+            let Some(put) = table.get(key) else { continue };
+            let stamp = Stamp { barrier, rank: put.rank };
+            if newest.as_ref().is_none_or(|found| found.stamp <= stamp) {
+                newest = Some(Found { stamp, value: Some(put.value) });
+            }
+        }
+        newest
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter()
+    /// Every key that has a value, some perhaps twice.
+    pub fn keys(&self) -> Vec<Vec<u8>> {
+        let mut keys = Vec::new();
+        for entry in &self.entries {
+            if entry.value().is_some() {
+                keys.push(entry.key().to_vec());
+            }
+        }
+        for (_, table) in &self.tables {
+            keys.extend(table.puts().map(|put| put.key.to_vec()));
+        }
+        keys
+    }
+
+    /// Takes in all puts of `barrier`.
+    pub fn add_table(&mut self, barrier: u32, table: Table) -> Result<()> {
+        if table.size() >= WORTH_KEEPING && self.tables.len() < MOST_TABLES {
+            let place = self.tables.partition_point(|&(other, _)| other > barrier);
+            self.tables.insert(place, (barrier, table));
+            return Ok(());
+        }
+        for put in table.puts() {
+            self.merge(Stamp { barrier, rank: put.rank }, put.key, Some(put.value))?;
+        }
+        Ok(())
     }
 
     /// Removes what ranks other than `own_rank` have put for `barrier`.
@@ -111,7 +158,7 @@ impl Store {
 
     /// Keeps what is there if that is newer.
     pub fn merge(&mut self, stamp: Stamp, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        if self.get(key).is_some_and(|entry| entry.stamp() > stamp) {
+        if self.entries.get(key).is_some_and(|entry| entry.stamp() > stamp) {
             Ok(())
         } else {
             self.set(stamp, key, value)
