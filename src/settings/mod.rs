@@ -57,6 +57,8 @@ pub struct Settings {
     pub pmix_server_library: Option<PathBuf>,
     /// In place of the launcher's. Only `pmishim run` sets it.
     pub appnum: Option<i32>,
+    /// Whether a later process may connect to the launcher's PMIx server as this rank. The same.
+    pub rank_connects_twice: bool,
     pub workarounds: Choices,
     pub stall: Option<Duration>,
     pub timeout: Option<Duration>,
@@ -90,6 +92,7 @@ impl Settings {
             libraries: Vec::new(),
             pmix_server_library: None,
             appnum: None,
+            rank_connects_twice: false,
             workarounds: Choices::default(),
             stall: Some(Duration::from_secs(30)),
             timeout: None,

@@ -7,6 +7,8 @@ use crate::pairs::on_a_small_machine;
 
 const TWO: Placement = Placement::Blocks(&[2]);
 const THREE: Placement = Placement::Blocks(&[2, 1]);
+/// Runs the program in the variable of this name, where `run` cannot see it.
+const HIDDEN: [&str; 5] = [PMISHIM, "run", "sh", "-c", "exec $(printenv HIDDEN)"];
 
 fn version_5() -> Result<String, Missing> {
     Ok(compile("mpi_world", "mpi_world-ompi5", &flags_of("ompi5")?))
@@ -81,6 +83,46 @@ tests!(
         outcome.all_ok().prints_times("3 in both jobs", 3).says("is left to the launcher's PMIx server");
     }
 
+    fn spawn_works_there_also_for_a_program_that_cannot_be_seen() {
+        let job = job(OpenMpi5, TWO).env("HIDDEN", &format!("{} spawn", version_5()?));
+        job.run(&HIDDEN)?.all_ok().prints_times("3 in both jobs", 3);
+    }
+
+    fn version_4_spawns_under_its_own_mpirun() {
+        job(OpenMpi4, TWO)
+            .run(&[PMISHIM, "run", &version_4()?, "spawn"])?
+            .all_ok()
+            .prints_times("3 in both jobs", 3);
+    }
+
+    fn version_4_finds_its_neighbours_under_its_own_mpirun_when_it_cannot_be_seen() {
+        let outcome = job(OpenMpi4, THREE).env("HIDDEN", &built_with_debians("ompi-c")?).run(&HIDDEN)?;
+        outcome.exits(0).prints("rank 0 of 3, 2 here").prints("rank 2 of 3, 1 here");
+    }
+
+    fn ranks_that_are_recognised_and_ranks_that_are_not_get_the_same_server() {
+        let program = built_with("ompi5")?;
+        let script = format!("[ $PMIX_RANK = 0 ] && exec {PMISHIM} run {program}; exec \"$@\"");
+        let job = job(OpenMpi5, THREE).env("HIDDEN", &program).time_limit(40);
+        job.run(&[&["sh", "-c", &script, "sh"], &HIDDEN[..]].concat())?
+            .exits(0)
+            .prints("rank 0 of 3, 2 here");
+    }
+
+    fn a_script_that_only_mentions_open_mpi_may_run_mpich() {
+        let script = format!("if false; then {}; else $(printenv HIDDEN); fi", built_with_debians("ompi-c")?);
+        let job = job(OpenMpi4, TWO).env("HIDDEN", &built_with_debians("mpich")?);
+        job.run(&[PMISHIM, "run", "sh", "-c", &script])?.exits(0).prints("rank 0 of 2, 2 here");
+    }
+
+    fn two_runs_in_one_task_start_in_turn_under_slurms_pmix() {
+        let script = format!("{PMISHIM} run {0} && {PMISHIM} run {0}", built_with_debians("ompi-c")?);
+        job(SlurmPmix, TWO)
+            .run(&["sh", "-c", &script])?
+            .exits(0)
+            .prints_times("rank 0 of 2, 2 here, sum 1", 2);
+    }
+
     fn spawn_elsewhere_fails_with_the_cause() {
         let outcome = job(Hydra, TWO).run(&[PMISHIM, "run", &version_5()?, "spawn"])?;
         outcome.fails().says("the program cannot spawn through pmishim's PMIx server");
@@ -92,9 +134,8 @@ tests!(
     }
 
     fn a_program_that_cannot_be_seen_is_served_too() {
-        let hidden = [PMISHIM, "run", "sh", "-c", "exec \"$(printenv HIDDEN)\""];
         for program in [built_with_debians("ompi-c")?, built_with("ompi5")?, built_with("mpich5")?] {
-            job(Hydra, THREE).env("HIDDEN", &program).run(&hidden)?.exits(0).prints("rank 0 of 3, 2 here");
+            job(Hydra, THREE).env("HIDDEN", &program).run(&HIDDEN)?.exits(0).prints("rank 0 of 3, 2 here");
         }
     }
 
@@ -155,7 +196,10 @@ tests!(
             let job = job(None, TWO).env("PMISHIM_PMIX_SERVER_LIBRARY", library);
             let outcome = job.run(&[PMISHIM, "run", &program])?;
             outcome.exits(125).says("Set PMISHIM_PMIX_SERVER_LIBRARY").says(library).never("rank 0 of");
-            job.run(&[PMISHIM, "run", "echo", "it runs"])?.exits(0).prints("it runs").is_quiet();
+            job.run(&[PMISHIM, "run", "echo", "it runs"])?
+                .exits(0)
+                .prints("it runs")
+                .says("not serving PMIx");
         }
     }
 );

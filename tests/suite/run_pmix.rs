@@ -5,7 +5,7 @@ use crate::harness::{
     Job, Missing, Outcome, PMISHIM, Placement, Test, compile, dependency, on_path, pkg_config, root, scratch,
     words,
 };
-use crate::mpi::built_with;
+use crate::mpi::{built_with, built_with_debians};
 
 const THREE: Placement = Placement::Blocks(&[2, 1]);
 
@@ -79,9 +79,20 @@ tests!(
     }
 
     fn one_rank_alone_may_be_a_client() {
-        let script = format!("if [ $PMIX_RANK = 0 ]; then {} alone; fi", pmix_client()?);
-        let outcome = Hydra.with(THREE).time_limit(30).run(&[PMISHIM, "run", "sh", "-c", &script])?;
+        let script = "if [ $PMIX_RANK = 0 ]; then $(printenv HIDDEN) alone; fi";
+        let outcome = Hydra
+            .with(THREE)
+            .env("HIDDEN", &pmix_client()?)
+            .time_limit(30)
+            .run(&[PMISHIM, "run", "sh", "-c", script])?;
         outcome.exits(0).prints("ok 0/3").is_quiet();
+    }
+
+    fn one_rank_may_connect_more_often_than_the_others() {
+        let script =
+            format!("[ $PMIX_RANK = 0 ] && {} alone; {}", pmix_client()?, built_with_debians("ompi-c")?);
+        let outcome = Hydra.with(THREE).time_limit(40).run(&[PMISHIM, "run", "sh", "-c", &script])?;
+        outcome.exits(0).prints("rank 0 of 3, 2 here");
     }
 
     fn a_finished_job_leaves_nothing() {
@@ -126,7 +137,7 @@ tests!(
         let job = job.env("PMISHIM_STALL", "1").env("PMISHIM_TIMEOUT", "5").env("HIDDEN", &pmix_client()?);
         let outcome =
             job.run(&[PMISHIM, "run", "sh", "-c", "exec \"$(printenv HIDDEN)\" fault start hang"])?;
-        outcome.fails().says("PMIx_Init #1").says("missing ranks: 1 on n1").says("PMISHIM_TIMEOUT");
+        outcome.fails().says("missing ranks: 1 on n1").says("PMISHIM_TIMEOUT");
         Job::alone().run(&[PMISHIM, "report", &traces])?.prints("PMIx_Init").prints("rank 1");
     }
 

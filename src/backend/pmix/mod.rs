@@ -73,7 +73,7 @@ impl Provider for Pmix {
         let plans = [
             choices.plan(
                 &workaround::PMIX_HASH_STORE,
-                unreachable_store().as_deref(),
+                why_not_shared_store(settings).as_deref(),
                 &[("PMIX_MCA_gds", "hash")],
             ),
             choices.plan(&workaround::PMIX_NATIVE_SECURITY, None, &[("PMIX_MCA_psec", "native")]),
@@ -124,7 +124,11 @@ impl Provider for Pmix {
 }
 
 /// Why the server's shared-memory store cannot be used, if it cannot.
-fn unreachable_store() -> Option<String> {
+fn why_not_shared_store(settings: &Settings) -> Option<String> {
+    let is_slurms = variable("PMIX_NAMESPACE").is_some_and(|name| name.starts_with("slurm.pmix."));
+    if settings.rank_connects_twice && is_slurms && is_set("PMIX_DSTORE_21_BASE_PATH") {
+        return Some("the shared-memory store admits one connection for each rank".to_owned());
+    }
     let folder = launcher::first_variable(&[
         "PMIX_DSTORE_21_BASE_PATH",
         "PMIX_DSTORE_ESH_BASE_PATH",

@@ -49,10 +49,14 @@ impl PmixFront {
             ready = Some(answer);
         } else if need.is_sure {
             return Err(Error::failed(answer.text("reason")));
+        } else if service.process.observer.settings.pmix_server_library.is_some() {
+            if service.process.observer.identity.place().rank == 0 {
+                log::warn!("not serving PMIx: {}", answer.text("reason"));
+            }
         } else {
-            // The channel stays open, or each of the node's ranks would start a server in vain.
             log::info!("not serving PMIx: {}", answer.text("reason"));
         }
+        // After a failure too the channel stays open, or each of the node's ranks would start a server in vain.
         let folder = ready.as_ref().map(variables::folder);
         let wrapper = Wrapper::start(service.clone(), channel, folder, need)
             .map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;

@@ -43,8 +43,10 @@ pub fn carry_out(process: &Process, request: &Message) -> Result<Vec<Vec<u8>>> {
         "lookup" => process.call("PMIx_Lookup", &first_key, |session, call| {
             let mut found = Vec::new();
             for key in &keys {
-                if let Ok(text) = session.lookup(call, key) {
-                    found.extend([key.to_vec(), text]);
+                match session.lookup(call, key) {
+                    Ok(text) => found.extend([key.to_vec(), text]),
+                    Err(error) if error.loud => return Err(error),
+                    Err(_) => {}
                 }
             }
             Ok(found)

@@ -127,15 +127,13 @@ impl Wrapper {
     /// The server hears of a fence only when all of its node's ranks are in it, and so cannot tell which rank
     /// a start waits for. A barrier that each rank enters as it connects can, and passes while MPI starts up.
     fn pass_barriers(&self) {
-        let mut inits_due = 0;
+        // Only once, since one rank may connect more often than another.
+        let mut has_passed_init = false;
         loop {
             let request = self.barriers.pop();
             let is_fence = request.kind() == "fence";
-            if !is_fence {
-                inits_due += 1;
-            }
-            while inits_due > 0 && (is_fence || !self.need.may_be_partial) {
-                inits_due -= 1;
+            if !has_passed_init && (is_fence || !self.need.may_be_partial) {
+                has_passed_init = true;
                 if self.service.process.call("PMIx_Init", &[], |session, call| session.barrier(call)).is_err()
                 {
                     self.end_job("a barrier failed");

@@ -242,6 +242,10 @@ unsafe extern "C" fn unpublish(
 ) -> c_int {
     // SAFETY: libpmix passes such a list.
     let keys = unsafe { copy_list(keys) };
+    // That would mean all of them.
+    if keys.is_empty() {
+        return types::ERR_NOT_SUPPORTED;
+    }
     hand_on(Upcall::Unpublish { rank: proc.rank, keys, reply: Reply { callback, state } })
 }
 

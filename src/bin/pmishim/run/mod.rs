@@ -22,7 +22,7 @@ use pmishim::sys::child::Child;
 use pmishim::sys::startup::Inherited;
 
 use self::ending::{CANNOT_EXECUTE, NOT_FOUND};
-use self::offer::Serve;
+use self::offer::{PmixServer, Serve};
 use crate::client::{self, Kind};
 
 /// Run a program under any launcher, by serving it PMI or PMIx
@@ -64,10 +64,19 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     }
     let client = client::identify(&options.command);
     let client = client.as_ref();
-    if options.serve == Serve::Auto
-        && client.is_some_and(|client| offer::is_left_to_launcher(client, &settings))
-    {
+    settings.appnum = options.appnum;
+    let server =
+        if options.serve == Serve::Auto { offer::choose_server(client, &settings) } else { PmixServer::Ours };
+    if server != PmixServer::Ours && offer::is_watched(&settings) {
+        say_that_it_is_not_watched(&options.command[0], &settings);
+    }
+    if server == PmixServer::LaunchersAlone {
         return step_aside(&options.command, &settings, inherited);
+    }
+    let mut offer = offer::choose(options.serve, client);
+    settings.rank_connects_twice = offer.pmix.as_ref().is_some_and(|need| need.is_sure);
+    if server == PmixServer::Launchers {
+        offer.pmix = None;
     }
     settings.appnum = options.appnum.or_else(multi_prog::appnum);
     let process = Arc::new(Process::new(settings));
@@ -75,7 +84,6 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     exit_on_panic();
     let Some(size) = join(&process) else { return OWN_FAILURE };
 
-    let offer = offer::choose(options.serve, client);
     let service = Service {
         process: process.clone(),
         spawn_prefix: spawn_prefix(),
@@ -90,7 +98,8 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
         Err(error) => fail(&process, OWN_FAILURE, &error.message),
     };
     let mut command = command_of(&options.command);
-    environment::choose_mpich_client(&mut command, &offer, client);
+    environment::prepare(&mut command, &process.observer.identity, server);
+    environment::choose_mpich_client(&mut command, &offer, server, client);
     let child = start_program(&process, &options.command, command, &mut fronts, inherited);
     let ended = match child.wait() {
         Ok(ended) => ended,
@@ -108,6 +117,7 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     if stage == Stage::Silent
         && size > 1
         && speaks
+        && (server == PmixServer::Ours || !client.is_some_and(offer::speaks_only_pmix))
         && !ending::is_victim(&ended)
         && let Some(explanation) = silence::explain(&options.command, client, &offer, status)
     {
@@ -122,16 +132,21 @@ fn command_of(words: &[OsString]) -> Command {
     command
 }
 
+fn say_that_it_is_not_watched(program: &OsString, settings: &Settings) {
+    let identity = Identity::guess(settings);
+    if identity.place().rank == 0 {
+        identity.say(&format!(
+            "{} may spawn, so it is left to the launcher's PMIx server, where pmishim's settings do not reach it. \
+             `--serve pmix` serves it all the same",
+            quoted(program.as_encoded_bytes())
+        ));
+    }
+}
+
 /// Becomes the program, just as if the launcher had started it. Returns the exit status if that fails.
 fn step_aside(words: &[OsString], settings: &Settings, inherited: &Inherited) -> i32 {
     let identity = Identity::guess(settings);
     let program = quoted(words[0].as_encoded_bytes());
-    if offer::is_watched(settings) && identity.place().rank == 0 {
-        identity.say(&format!(
-            "{program} may spawn, so it is left to the launcher's PMIx server, and is neither traced nor watched. \
-             `--serve pmix` serves it all the same"
-        ));
-    }
     let error = inherited.signals.exec(&mut command_of(words));
     identity.say(&format!("cannot run {program}: {error}"));
     if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }
@@ -177,7 +192,6 @@ fn start_program(
     fronts: &mut [Box<dyn Front>],
     inherited: &Inherited,
 ) -> Child {
-    environment::prepare(&mut command, &process.observer.identity);
     for front in fronts.iter() {
         front.configure(&mut command);
     }

@@ -1,4 +1,4 @@
-//! Which protocols the program is offered, or whether it is left to its launcher.
+//! Which protocols the program is offered, and by whom.
 
 use pmishim::backend::provider::Evidence;
 use pmishim::backend::table;
@@ -22,7 +22,7 @@ pub enum Serve {
 pub fn choose(serve: Serve, client: Option<&Client>) -> Offer {
     let need = Need {
         is_sure: serve == Serve::Pmix || client.is_some_and(speaks_only_pmix),
-        may_be_partial: client.is_some_and(|client| client.kind == Kind::PmixClient),
+        may_be_partial: !client.is_some_and(|client| client.kind.is_mpi()),
         own_library: client.and_then(|client| client.libpmix.clone()),
     };
     match (serve, client) {
@@ -67,28 +67,54 @@ fn is_set_up_for_libpmi(client: &Client) -> bool {
     is_chosen || (pretends_to_be_flux && client.has_pmix_component("flux"))
 }
 
-/// Whether the launcher's own PMIx server suits the program. It offers more than ours: spawn, connections to
-/// other jobs, and word of failed ranks. Slurm's offers none of that.
-pub fn is_left_to_launcher(client: &Client, settings: &Settings) -> bool {
+/// Whose PMIx server the program gets, if it wants one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PmixServer {
+    Ours,
+    Launchers,
+    /// The same, and the program needs nothing else of us.
+    LaunchersAlone,
+}
+
+/// A launcher's own server offers more than ours: spawn, connections to other jobs, and word of failed ranks.
+/// Slurm's offers none of that. The ranks of a job may run different programs, and must all get the same server.
+pub fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer {
     let is_slurms = launcher::variable("PMIX_NAMESPACE").is_some_and(|name| name.starts_with("slurm.pmix."));
     let is_there =
         table::provider("pmix").is_some_and(|pmix| matches!(pmix.evidence(settings), Evidence::Found(_)));
-    if !is_there || is_slurms || !speaks_only_pmix(client) {
-        return false;
+    if !is_there || is_slurms || client.is_some_and(has_no_use_for_pmix) {
+        return PmixServer::Ours;
     }
-    let is_open_mpi_4s = is_set("OMPI_MCA_orte_hnp_uri") && !is_set("PRTE_LAUNCHED");
-    let is_watched = is_watched(settings);
-    match client.kind {
-        Kind::OpenMpi { major: ..=4 } if !is_open_mpi_4s && !is_set("JSM_JSRUN_PORT") => false,
-        Kind::OpenMpi { major: 5.. } if is_open_mpi_4s => client.may_reach_other_jobs(),
-        _ => !is_watched || client.may_reach_other_jobs(),
+    let client = client.filter(|client| speaks_only_pmix(client));
+    let is_one_program = launcher::number("OMPI_NUM_APP_CTX").is_none_or(|count| count == 1);
+    let needs_launcher = is_one_program && client.is_some_and(Client::may_reach_other_jobs);
+    if is_watched(settings) && !needs_launcher {
+        return PmixServer::Ours;
     }
+    let starts_bare = client.is_some_and(|client| match client.kind {
+        Kind::OpenMpi { major: ..=4 } => is_known_to_open_mpi_4(),
+        // Under the mpirun of version 4 it starts only on one node.
+        Kind::OpenMpi { .. } => !is_known_to_open_mpi_4() || needs_launcher,
+        _ => true,
+    });
+    let is_certain = client.is_some_and(|client| client.is_certain);
+    // The store of PMIx 3 and 4 admits one connection for each rank: ours or the program's.
+    if is_set("PMIX_DSTORE_21_BASE_PATH") {
+        let steps_aside = starts_bare && is_one_program && (is_certain || needs_launcher);
+        return if steps_aside { PmixServer::LaunchersAlone } else { PmixServer::Ours };
+    }
+    if starts_bare && is_certain { PmixServer::LaunchersAlone } else { PmixServer::Launchers }
+}
+
+pub fn is_known_to_open_mpi_4() -> bool {
+    (is_set("OMPI_MCA_orte_hnp_uri") && !is_set("PRTE_LAUNCHED")) || is_set("JSM_JSRUN_PORT")
 }
 
 /// Whether the user has asked for something that takes our server.
 pub fn is_watched(settings: &Settings) -> bool {
     settings.trace.is_some()
         || settings.trace_dir.is_some()
+        || settings.appnum.is_some()
         || settings.timeout.is_some()
         || (settings.stall.is_some() && is_set("PMISHIM_STALL"))
         || is_set("PMISHIM_PAUSE")

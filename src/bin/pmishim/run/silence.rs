@@ -10,9 +10,9 @@ use pmishim::model::text::quoted;
 use super::offer::speaks_only_pmix;
 use crate::client::Client;
 
-const WRAPPERS: &str = "A wrapper around it may have cleared the environment or closed the descriptor PMI_FD, \
+const WRAPPERS: &str = "A wrapper around the MPI program may have cleared the environment or closed the descriptor PMI_FD, \
     as Python's subprocess does unless it is given close_fds=False. Let it pass both on, or put `pmishim run` \
-    right before the MPI program";
+    right before that program";
 
 /// `None` if nothing suggests that it should have connected.
 pub fn explain(
@@ -23,7 +23,7 @@ pub fn explain(
 ) -> Option<String> {
     let Some(client) = client.filter(|client| client.mpi_library.is_some()) else {
         if !status.success() && offer.wire && words.iter().any(is_python) {
-            return Some(format!("the command failed, and no MPI program in it ever connected. {WRAPPERS}"));
+            return Some(format!("the command failed, and nothing connected on PMI_FD. {WRAPPERS}"));
         }
         return None;
     };

@@ -13,15 +13,15 @@ use crate::sys::queue::Queue;
 use crate::sys::thread;
 
 pub enum Event {
-    Opened,
+    Opened(Arc<Channel>),
     Message(Arc<Channel>, Message),
     Closed(Arc<Channel>),
     Upcall(Upcall),
 }
 
 pub fn watch_wrappers(listener: UnixListener, first: Channel, events: Queue<Event>) -> io::Result<()> {
-    events.push(Event::Opened);
     let mut channels = vec![Arc::new(first)];
+    events.push(Event::Opened(channels[0].clone()));
     thread::spawn("pmishim-listen", move || {
         loop {
             take_news(&listener, &mut channels, &events);
@@ -50,8 +50,9 @@ fn take_news(listener: &UnixListener, channels: &mut Vec<Arc<Channel>>, events: 
         match listener.accept() {
             Ok((stream, _)) => {
                 if let Some(channel) = Channel::to_own_user(stream) {
-                    events.push(Event::Opened);
-                    channels.push(Arc::new(channel));
+                    let channel = Arc::new(channel);
+                    events.push(Event::Opened(channel.clone()));
+                    channels.push(channel);
                 }
             }
             // Out of descriptors, with the caller still in the queue.

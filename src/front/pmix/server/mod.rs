@@ -94,7 +94,7 @@ impl NodeServer {
                 None => Some(self.events.pop()),
             };
             match event {
-                Some(Event::Opened) => self.wrappers.open_channels += 1,
+                Some(Event::Opened(channel)) => self.wrappers.open(channel),
                 Some(Event::Message(channel, message)) => self.hear_wrapper(&channel, &message),
                 Some(Event::Closed(channel)) => self.lose_wrapper(&channel),
                 Some(Event::Upcall(upcall)) => self.hear_client(upcall),
@@ -111,7 +111,7 @@ impl NodeServer {
             "leave" => {
                 self.wrappers.remove(channel);
                 // The last one waits for our exit, so that no file outlives the job.
-                if self.wrappers.open_channels == 1 {
+                if self.wrappers.close(channel) {
                     self.exit();
                 }
                 channel.hang_up();
@@ -166,9 +166,8 @@ impl NodeServer {
     }
 
     fn lose_wrapper(&mut self, channel: &Arc<Channel>) {
-        self.wrappers.open_channels -= 1;
         self.wrappers.note_death(channel);
-        if self.wrappers.open_channels == 0 {
+        if self.wrappers.close(channel) {
             self.exit();
         }
     }

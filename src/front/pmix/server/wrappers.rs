@@ -8,8 +8,8 @@ use crate::front::pmix::channel::{Channel, Message};
 
 #[derive(Default)]
 pub struct Wrappers {
-    /// Those that have not said hello yet, or have left already, count too.
-    pub open_channels: usize,
+    /// Also of those that have not said hello yet.
+    open_channels: Vec<Arc<Channel>>,
     ranks: BTreeMap<u32, Rank>,
     /// A rank whose wrapper went without a word, before its program had finalized.
     lost_rank: Option<u32>,
@@ -25,6 +25,16 @@ struct Rank {
 }
 
 impl Wrappers {
+    pub fn open(&mut self, channel: Arc<Channel>) {
+        self.open_channels.push(channel);
+    }
+
+    /// Returns whether none is left.
+    pub fn close(&mut self, channel: &Arc<Channel>) -> bool {
+        self.open_channels.retain(|open| !Arc::ptr_eq(open, channel));
+        self.open_channels.is_empty()
+    }
+
     /// Returns false if the rank has a wrapper.
     pub fn add(&mut self, rank: u32, appnum: u32, channel: Arc<Channel>) -> bool {
         if self.channel(rank).is_some() {
