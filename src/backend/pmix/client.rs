@@ -1,6 +1,7 @@
 //! A job joined through PMIx.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::barrier::{JobBarrier, object_key};
@@ -20,6 +21,8 @@ use crate::sys;
 use crate::sys::pmix::types::RANK_WILDCARD;
 use crate::sys::pmix::{self, Datum};
 
+/// Committed early by a rank that is held up, and by every other with its first barrier. A question about a key
+/// that never comes would still be pending after the barrier, and fail the real reads that PMIx merges with it.
 const HELD_KEY: &str = "shim.held";
 
 pub struct Client {
@@ -29,11 +32,16 @@ pub struct Client {
     preput: Vec<u8>,
     /// Under a PMIx 3 server, no rank of another node seems to have committed before the fence.
     sees_other_nodes: bool,
+    has_put_held: AtomicBool,
     groups: Groups,
     wait_for_readers: Duration,
 }
 
 impl Client {
+    fn is_seen_from_other_nodes(&self) -> bool {
+        self.sees_other_nodes && !self.connection.is_one_node()
+    }
+
     pub fn new(pmix: pmix::Client, settings: &Settings) -> Result<Self> {
         let Some(size) = job_number(&pmix, RANK_WILDCARD, "pmix.job.size") else {
             return Err(Error::failed("the PMIx server did not give the job's size")
@@ -48,6 +56,7 @@ impl Client {
         let connection = Arc::new(Connection::new(pmix, job));
         let sees_other_nodes = launcher::is_set("PMIX_SERVER_URI4");
         Ok(Self {
+            has_put_held: AtomicBool::new(false),
             groups: Groups::new(connection.clone(), sees_other_nodes || connection.is_one_node()),
             barrier: JobBarrier::new(connection.clone(), settings),
             reader: Reader::new(connection.clone()),
@@ -98,6 +107,10 @@ impl Backend for Client {
     }
 
     fn barrier(&self, number: u32, object: &[u8], _: Sink<'_>) -> Result<()> {
+        if number == 1 && self.is_seen_from_other_nodes() && !self.has_put_held.swap(true, Ordering::Relaxed)
+        {
+            self.connection.put(HELD_KEY, &[])?;
+        }
         self.barrier.pass(number, object)
     }
 
@@ -128,7 +141,7 @@ impl Backend for Client {
     }
 
     fn announce_held(&self) {
-        if !self.sees_other_nodes || self.connection.is_one_node() {
+        if !self.is_seen_from_other_nodes() || self.has_put_held.swap(true, Ordering::Relaxed) {
             return;
         }
         let connection = self.connection.clone();
@@ -142,6 +155,9 @@ impl Backend for Client {
     fn held(&self, ranks: &[u32]) -> Vec<u32> {
         // A key that is there comes at once, so there is no need to hear that the others are not.
         const SILENCE: Duration = Duration::from_millis(500);
+        if !self.is_seen_from_other_nodes() {
+            return Vec::new();
+        }
         let connection = self.connection.clone();
         let ranks = ranks.to_vec();
         let probe = move || connection.probe_until_silent(HELD_KEY, &ranks, SILENCE);

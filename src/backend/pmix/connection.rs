@@ -10,6 +10,7 @@ use crate::model::error::{Error, Result};
 use crate::model::job::Job;
 use crate::node::Node;
 use crate::node::exchange::NodeExchange;
+use crate::sys::pmix::types::{ERR_TIMEOUT, ERROR};
 use crate::sys::pmix::{self, Datum};
 use crate::sys::queue::Queue;
 
@@ -57,8 +58,20 @@ impl Connection {
         objects::get(key, |key| self.get_part(rank, key))
     }
 
+    /// A [probe](Self::probe) that was pending when `rank` arrived can still run into its time limit. A get that
+    /// PMIx has merged with it then fails too, although the key is there.
+    fn get_despite_probes(&self, rank: u32, key: &str) -> Result<Datum, pmix::Failure> {
+        for _ in 0..2 {
+            match self.pmix.get(rank, key) {
+                Err(failure) if matches!(failure.status, ERROR | ERR_TIMEOUT) => {}
+                outcome => return outcome,
+            }
+        }
+        self.pmix.get(rank, key)
+    }
+
     fn get_part(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
-        match self.pmix.get(rank, key) {
+        match self.get_despite_probes(rank, key) {
             Ok(Datum::Bytes(part)) => Ok(part),
             Ok(_) => {
                 Err(Error::failed(format!("PMIx returned rank {rank}'s data as something other than bytes")))

@@ -66,13 +66,14 @@ impl<'a> Inquiry<'a> {
     /// Which of the sorted `unseen` ranks are to blame. Takes those that have arrived out of them.
     pub fn find_missing(&self, unseen: &mut Vec<u32>) -> Option<Missing> {
         let mut missing = self.ask(unseen)?;
-        // Only a rank whose neighbour is missing too can be held up by it.
-        if self.barrier == 1 && missing.ranks.len() > 1 {
+        if self.barrier == 1 && !missing.ranks.is_empty() {
             let mut held = self.job.held(&missing.ranks[..missing.ranks.len().min(SEARCH_BATCH)]);
             held.sort_unstable();
-            if held.len() < missing.ranks.len() {
-                missing.ranks.retain(|rank| held.binary_search(rank).is_err());
+            if held.len() == missing.ranks.len() {
+                // Those who held them up have come. If they do not follow now, they are late themselves.
+                return self.ask(unseen);
             }
+            missing.ranks.retain(|rank| held.binary_search(rank).is_err());
         }
         Some(missing)
     }

@@ -9,6 +9,7 @@ pub const SCOPE_GLOBAL: u8 = 3;
 
 pub const SUCCESS: c_int = 0;
 pub const ERROR: c_int = -1;
+pub const ERR_TIMEOUT: c_int = -24;
 pub const ERR_UNREACH: c_int = -25;
 pub const ERR_BAD_PARAM: c_int = -27;
 pub const ERR_INIT: c_int = -31;

@@ -310,6 +310,20 @@ tests!(
             .never("aborting");
     }
 
+    fn a_job_recovers_while_the_launcher_is_being_asked_about_it() {
+        // Open MPI 5's daemons fetch data only when asked. Rank 2 is asking about the others as they arrive.
+        let job = OpenMpi5.with(Placement::Blocks(&[2, 1])).env("TEST_SIZE", "3").env("LD_LIBRARY_PATH", "");
+        let words = format!("{} compute-before:1", Client::Mpich5.words()?);
+        let words: Vec<&str> = words.split(' ').collect();
+        for stall in ["0.6", "1.2"] {
+            job.clone()
+                .env("PMISHIM_STALL", stall)
+                .run(&words)?
+                .all_ok()
+                .says("in start-up (pmix); missing ranks: 1 on n1");
+        }
+    }
+
     fn ranks_that_the_launcher_ends_do_not_abort_aloud() {
         let job = OpenMpi4.with(Placement::ONE_NODE).env("TEST_SIZE", "4").env("PMISHIM_TRACE", "json");
         let outcome = job.run(&[PMISHIM, "run", &client("late"), "compute-after:all", "crash:3"])?;
