@@ -218,6 +218,11 @@ impl Backend for LauncherClient {
 
     fn abort(&self, code: i32, _: &[u8]) {
         self.connection().abort(code);
+        // Hydra kills us. If we exit first, its proxy may go while mpiexec still writes to it, and mpiexec then
+        // dies of SIGPIPE with neither our status nor our last output.
+        if launcher::is_set("MPI_LOCALRANKID") {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+        }
     }
 
     fn finalize(&self) -> Result<()> {
