@@ -56,7 +56,22 @@ static char kvsname[256];
 /* A text that lasts to the end of the enclosing block. */
 #define TEXT(...) format((char[300]){0}, __VA_ARGS__)
 /* One write, so that the lines of different ranks stay apart. */
-#define SAY(...) do { printf(__VA_ARGS__); putchar('\n'); fflush(stdout); } while (0)
+#define SAY(...) say(__VA_ARGS__)
+
+/* In one write, also where MPICH has made stdout unbuffered, so that ranks' lines do not mix. */
+__attribute__((format(printf, 1, 2))) static inline void say(const char *pattern, ...)
+{
+    char *line;
+    va_list arguments;
+    va_start(arguments, pattern);
+    const int length = vasprintf(&line, pattern, arguments);
+    va_end(arguments);
+    if (length < 0) abort();
+    line[length] = '\n';
+    fwrite(line, 1, length + 1, stdout);
+    fflush(stdout);
+    free(line);
+}
 
 __attribute__((format(printf, 2, 3))) static inline char *format(char buffer[300], const char *pattern, ...)
 {

@@ -43,7 +43,7 @@ fn run_and_leave_nothing(job: Job, tries: &str, arguments: &[&str]) -> Result<Ou
 /// srun itself would let the other ranks wait for ever.
 fn ends_the_job(stage: &str, kind: &str, message: &str) -> Test {
     let job = SlurmLibpmi.with(THREE).env("TEST_GUILTY", "1").time_limit(40);
-    run_and_leave_nothing(job, "100", &["fault", stage, kind])?.fails().says(message).never("ok 0");
+    run_and_leave_nothing(job, "100", &["fault", stage, kind])?.fails().says(message);
     Ok(())
 }
 

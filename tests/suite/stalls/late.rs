@@ -287,7 +287,8 @@ tests!(
     }
 
     fn a_rank_that_is_stopped_inside_a_barrier_is_named() {
-        let job = SlurmPmix.with(Placement::Blocks(&[2])).env("TEST_SIZE", "2");
+        // On one node the others would not need it any more once it has arrived.
+        let job = SlurmPmix.with(Placement::Blocks(&[2, 1])).env("TEST_SIZE", "3");
         let job = job.env("PMISHIM_STALL", "never").env("PMISHIM_TIMEOUT", "2");
         job.run(&[&client("late"), "stop-in-barrier:1", "compute-after:0"])?
             .fails()
