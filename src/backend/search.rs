@@ -136,10 +136,15 @@ impl Iterator for Candidates<'_> {
     }
 }
 
+/// Debian's folder for libraries, under `/` and `/usr`.
+pub fn multiarch_folder() -> String {
+    let architecture = if cfg!(target_arch = "powerpc64") { "powerpc64le" } else { std::env::consts::ARCH };
+    format!("lib/{architecture}-linux-gnu")
+}
+
 /// The system's library folders, each with each of `subfolders`.
 pub fn system_folders(subfolders: &[&str]) -> Vec<PathBuf> {
-    let architecture = if cfg!(target_arch = "powerpc64") { "powerpc64le" } else { std::env::consts::ARCH };
-    let multiarch = format!("/usr/lib/{architecture}-linux-gnu");
+    let multiarch = format!("/usr/{}", multiarch_folder());
     let mut folders = Vec::new();
     for root in [&multiarch, "/usr/lib64", "/usr/local/lib", "/usr/local/lib64"] {
         for subfolder in subfolders {

@@ -156,6 +156,18 @@ pub fn undisputed_place() -> Option<Place> {
     Some(guess())
 }
 
+/// Slurm numbers its batch, interactive and external steps from here on.
+pub const FIRST_RESERVED_STEP: u32 = 0xffff_fff0;
+
+/// Whether `PMIX_NAMESPACE` comes from Slurm's plug-in.
+pub fn has_slurms_pmix() -> bool {
+    variable("PMIX_NAMESPACE").is_some_and(|namespace| is_slurms_namespace(&namespace))
+}
+
+pub fn is_slurms_namespace(namespace: &str) -> bool {
+    namespace.starts_with("slurm.pmix.")
+}
+
 /// A job and one of its steps.
 pub struct SlurmStep {
     pub job: String,
@@ -171,7 +183,6 @@ impl fmt::Display for SlurmStep {
 /// The step of a task that srun started. A batch script or an salloc shell holds an allocation, and has no
 /// step or one of the reserved numbers at the top of the range.
 pub fn slurm_step() -> Option<SlurmStep> {
-    const FIRST_RESERVED_STEP: u32 = 0xffff_fff0;
     let step = number("SLURM_STEP_ID").or_else(|| number("SLURM_STEPID"))?;
     if step >= FIRST_RESERVED_STEP {
         return None;

@@ -141,7 +141,8 @@ pub fn why_pmix_is_stale(namespace: &str) -> Option<String> {
     let is_stale = if daemon.family == Family::Slurm {
         // srun sends its environment along, so the daemon's own says nothing.
         let step = launcher::slurm_step()?.step;
-        let is_this_steps = namespace.starts_with("slurm.pmix.") && namespace.ends_with(&format!(".{step}"));
+        let is_this_steps =
+            launcher::is_slurms_namespace(namespace) && namespace.ends_with(&format!(".{step}"));
         !is_this_steps && daemon.handed_down("PMIX_NAMESPACE", namespace)
     } else {
         procfs::was_started_with(daemon.pid, "PMIX_NAMESPACE", namespace) == Some(true)

@@ -125,8 +125,7 @@ impl Provider for Pmix {
 
 /// Why the server's shared-memory store cannot be used, if it cannot.
 fn why_not_shared_store(settings: &Settings) -> Option<String> {
-    let is_slurms = variable("PMIX_NAMESPACE").is_some_and(|name| name.starts_with("slurm.pmix."));
-    if settings.rank_connects_twice && is_slurms && is_set("PMIX_DSTORE_21_BASE_PATH") {
+    if settings.rank_connects_twice && launcher::has_slurms_pmix() && is_set("PMIX_DSTORE_21_BASE_PATH") {
         return Some("the shared-memory store admits one connection for each rank".to_owned());
     }
     let folder = launcher::first_variable(&[

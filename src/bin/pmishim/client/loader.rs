@@ -216,8 +216,7 @@ fn expand(entry: &[u8], token: &str, value: &[u8]) -> Vec<u8> {
 /// The folder under `/` and `/usr` that has the system's libraries.
 fn system_lib_name() -> &'static str {
     static NAME: once_cell::sync::Lazy<String> = once_cell::sync::Lazy::new(|| {
-        let processor = if cfg!(target_arch = "powerpc64") { "powerpc64le" } else { std::env::consts::ARCH };
-        let debians = format!("lib/{processor}-linux-gnu");
+        let debians = pmishim::backend::search::multiarch_folder();
         if Path::new("/usr").join(&debians).is_dir() { debians } else { "lib64".to_owned() }
     });
     &NAME

@@ -79,10 +79,11 @@ pub enum PmixServer {
 /// A launcher's own server offers more than ours: spawn, connections to other jobs, and word of failed ranks.
 /// Slurm's offers none of that. The ranks of a job may run different programs, and must all get the same server.
 pub fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer {
-    let is_slurms = launcher::variable("PMIX_NAMESPACE").is_some_and(|name| name.starts_with("slurm.pmix."));
-    let is_there =
-        table::provider("pmix").is_some_and(|pmix| matches!(pmix.evidence(settings), Evidence::Found(_)));
-    if !is_there || is_slurms || client.is_some_and(has_no_use_for_pmix) {
+    // The last question walks the process tree.
+    if launcher::has_slurms_pmix()
+        || client.is_some_and(has_no_use_for_pmix)
+        || !launcher_offers_pmix(settings)
+    {
         return PmixServer::Ours;
     }
     let client = client.filter(|client| speaks_only_pmix(client));
@@ -104,6 +105,10 @@ pub fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer
         return if steps_aside { PmixServer::LaunchersAlone } else { PmixServer::Ours };
     }
     if starts_bare && is_certain { PmixServer::LaunchersAlone } else { PmixServer::Launchers }
+}
+
+fn launcher_offers_pmix(settings: &Settings) -> bool {
+    table::provider("pmix").is_some_and(|pmix| matches!(pmix.evidence(settings), Evidence::Found(_)))
 }
 
 pub fn is_known_to_open_mpi_4() -> bool {

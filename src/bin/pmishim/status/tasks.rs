@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use pmishim::observe::late::{NodeStatus, RankStatus};
+use pmishim::settings::launcher::FIRST_RESERVED_STEP;
 use pmishim::settings::nesting::is_daemon_name;
 use pmishim::sys::{process, procfs, task, thread};
 
@@ -23,8 +24,6 @@ const PLACE_VARIABLES: [(&str, &str); 7] = [
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ];
 const NAME_VARIABLES: [&str; 4] = ["FLUX_JOB_ID", "PMIX_NAMESPACE", "PALS_APID", "PMI_JOBID"];
-/// Batch scripts and interactive shells have the steps from here on, or none.
-const FIRST_RESERVED_STEP: u32 = 0xffff_fff0;
 
 /// The user's processes that a launcher's daemon has started with a rank, by job. `members` are processes of the
 /// jobs that are known already.
