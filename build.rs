@@ -28,7 +28,7 @@ fn main() {
     if is_only_checking(&arguments) {
         let placeholder = out_dir.join("placeholder");
         fs::write(&placeholder, "").expect("OUT_DIR can be written");
-        println!("cargo::rustc-env=BUILT_LIBRARY={}", placeholder.display());
+        announce(&placeholder);
         // Cargo would reuse this run for a real build. A missing file makes it run the script again.
         println!("cargo::rerun-if-changed={}", out_dir.join("never-written").display());
         return;
@@ -41,13 +41,21 @@ fn main() {
 
     let embedded = out_dir.join(LIBRARY);
     update_file(&embedded, &built, SystemTime::now()).expect("OUT_DIR can be written");
-    println!("cargo::rustc-env=BUILT_LIBRARY={}", embedded.display());
+    announce(&embedded);
 
     // This copy is put back if it is removed or replaced, as by `cargo package`. Its date keeps cargo from
     // taking our own write for such a change.
     let beside_command = profile_dir.join(LIBRARY);
     update_file(&beside_command, &built, before_this_run).expect("the target folder can be written");
     println!("cargo::rerun-if-changed={}", beside_command.display());
+}
+
+/// Tells the compiler which file to embed. Each `pmishim run` needs its hash, which takes a millisecond to make.
+fn announce(library: &Path) {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&fs::read(library).expect("OUT_DIR can be read"));
+    println!("cargo::rustc-env=BUILT_LIBRARY={}", library.display());
+    println!("cargo::rustc-env=BUILT_LIBRARY_HASH={:016x}", hasher.finish());
 }
 
 fn variable(name: &str) -> String {

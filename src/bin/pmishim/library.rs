@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use crate::file::Content;
 
 pub static BYTES: &[u8] = include_bytes!(env!("BUILT_LIBRARY"));
+/// Of those bytes, in 16 hexadecimal digits.
+pub const HASH: &str = env!("BUILT_LIBRARY_HASH");
 
 pub const SONAME: &str = "libpmishim.so.0";
 pub const LINK_NAME: &str = "libpmishim.so";

@@ -8,7 +8,6 @@ mod contents;
 mod expiry;
 
 use std::fs::{DirBuilder, File};
-use std::hash::{DefaultHasher, Hasher};
 use std::io;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
@@ -55,9 +54,7 @@ fn installed_folder() -> Option<PathBuf> {
 
 /// Differs between builds, so that each keeps its own copy.
 fn folder_name() -> String {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(library::BYTES);
-    format!("{}{:016x}", start_of_folder_name(), hasher.finish())
+    start_of_folder_name() + library::HASH
 }
 
 fn start_of_folder_name() -> String {

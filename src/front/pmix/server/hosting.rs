@@ -44,6 +44,8 @@ impl Hosting {
         options.text("pmix.srv.nspace", [&job.namespace[..], b".servers"].concat());
         options.rank("pmix.srv.rank", job.own_node);
         options.text("pmix.hname", job.host());
+        // libpmix has read the node's topology anyway, and each rank of Open MPI would do so again.
+        options.yes("pmix.srvr.share");
         let handle = move |upcall| {
             if let Upcall::Connected { .. } = upcall {
                 // Here, since libpmix reads the client's requests as soon as we return.
