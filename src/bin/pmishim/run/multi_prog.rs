@@ -1,67 +1,129 @@
 //! The appnum of a task of `srun --multi-prog`, which Slurm does not tell.
 //!
-//! srun names a job that it allocates after the configuration file, so the file can be found if it is in the
-//! folder where srun was started.
+//! Unless it is given a name, a job is called after srun's configuration file, or after its batch script,
+//! which names that file. Either can be found if it is in the folder from which the job was submitted.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::Path;
 
 use pmishim::model::ranks::RankSet;
 use pmishim::settings::launcher;
 
-/// Slurm's own.
+/// Slurm's own, for a configuration.
 const SIZE_LIMIT: u64 = 60_000;
+
+/// One line of a configuration.
+struct Line {
+    appnum: i32,
+    command: Vec<String>,
+}
 
 pub fn appnum() -> Option<i32> {
     let task = launcher::slurm_claim()?;
-    let path =
-        Path::new(&launcher::variable("SLURM_SUBMIT_DIR")?).join(launcher::variable("SLURM_JOB_NAME")?);
-    if !fs::metadata(&path).is_ok_and(|file| file.is_file() && file.len() <= SIZE_LIMIT) {
-        return None;
-    }
     // A launcher inside the step has its own numbers.
     if launcher::guess().rank != task.rank || !launcher::claims().iter().all(|claim| claim.agrees_with(&task))
     {
         return None;
     }
-    let mut text = String::new();
-    File::open(path).ok()?.read_to_string(&mut text).ok()?;
-    line_of_rank(&text, task.rank)
+    let folder = launcher::variable("SLURM_SUBMIT_DIR")?;
+    let text = read_small_file(&Path::new(&folder).join(launcher::variable("SLURM_JOB_NAME")?))?;
+    if let Some(line) = line_of_rank(&text, task.rank) {
+        return Some(line.appnum);
+    }
+    // A script may have several steps, so a configuration counts only if it would start this very command.
+    let mut arguments = Vec::new();
+    for argument in std::env::args_os().skip(1) {
+        arguments.push(argument.to_string_lossy().into_owned());
+    }
+    for name in names_in_script(&text) {
+        if let Some(configuration) = read_small_file(Path::new(&name))
+            && let Some(line) = line_of_rank(&configuration, task.rank)
+            && ends_with(&line.command, &arguments)
+        {
+            return Some(line.appnum);
+        }
+    }
+    None
+}
+
+fn read_small_file(path: &Path) -> Option<String> {
+    if !fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= SIZE_LIMIT) {
+        return None;
+    }
+    fs::read_to_string(path).ok()
+}
+
+/// The words of each line, without quotes. Comments and empty lines are left out.
+fn lines_of(text: &str) -> Vec<Vec<String>> {
+    let mut lines = Vec::new();
+    for line in text.replace("\\\n", " ").replace(['"', '\''], "").lines() {
+        let words: Vec<String> = line.split_whitespace().map(String::from).collect();
+        if words.first().is_some_and(|word| !word.starts_with('#')) {
+            lines.push(words);
+        }
+    }
+    lines
+}
+
+/// The words that may name a configuration: those after `--multi-prog` that are no options.
+fn names_in_script(script: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    for words in lines_of(script) {
+        for word in words.into_iter().skip_while(|word| word != "--multi-prog") {
+            if !word.starts_with('-') {
+                names.push(word);
+            }
+        }
+    }
+    names
 }
 
 /// `None` unless all of `text` is a configuration, since a job may be named after any file.
-fn line_of_rank(text: &str, rank: u32) -> Option<i32> {
-    let text = text.replace("\\\n", " ");
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+fn line_of_rank(text: &str, rank: u32) -> Option<Line> {
     let mut found = None;
-    for (number, line) in lines.enumerate() {
-        let mut words = line.split_whitespace();
-        let (ranks, program) = (words.next()?, words.next()?);
-        if !ranks.bytes().all(|byte| b"0123456789,-*".contains(&byte)) || program.parse::<f64>().is_ok() {
+    for (number, words) in lines_of(text).into_iter().enumerate() {
+        let (ranks, command) = words.split_first()?;
+        let is_ranks = ranks.bytes().all(|byte| b"0123456789,-*".contains(&byte));
+        if !is_ranks || command.first()?.parse::<f64>().is_ok() {
             return None;
         }
-        if ranks == "*" || ranks.parse::<RankSet>().ok()?.contains(rank) {
-            found.get_or_insert(number as i32);
+        if (ranks == "*" || ranks.parse::<RankSet>().ok()?.contains(rank)) && found.is_none() {
+            found = Some(Line { appnum: number as i32, command: command.to_vec() });
         }
     }
     found
+}
+
+/// Slurm puts numbers in place of `%t` and `%o`.
+fn ends_with(command: &[String], arguments: &[String]) -> bool {
+    let Some(start) = command.len().checked_sub(arguments.len()) else { return false };
+    command[start..].iter().zip(arguments).all(|(word, argument)| word == argument || word.contains('%'))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn appnum_in(text: &str, rank: u32) -> Option<i32> {
+        Some(line_of_rank(text, rank)?.appnum)
+    }
+
     #[test]
     fn a_rank_belongs_to_the_first_line_that_names_it() {
         let text = "# two programs\n\n4,0-1 ./a \\\n  %t\r\n 2 ./b\n* ./c";
-        assert_eq!([0, 1, 2, 3, 4].map(|rank| line_of_rank(text, rank)), [0, 0, 1, 2, 0].map(Some));
+        assert_eq!([0, 1, 2, 3, 4].map(|rank| appnum_in(text, rank)), [0, 0, 1, 2, 0].map(Some));
     }
 
     #[test]
     fn other_files_are_not_taken_for_a_configuration() {
         for text in ["#!/bin/sh\nsrun ./a\n", "0 1.5\n1 2.5\n", "0\n1\n", "0 ./a\nall ./b", ""] {
-            assert_eq!(line_of_rank(text, 0), None, "{text:?}");
+            assert_eq!(appnum_in(text, 0), None, "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_script_names_its_configurations() {
+        let script = "# srun --multi-prog old\nsrun ./a\nsrun -n 4 --multi-prog \\\n -l 'a.conf' >log\n";
+        assert_eq!(names_in_script(script), ["a.conf", ">log"]);
     }
 }
