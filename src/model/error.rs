@@ -97,6 +97,12 @@ impl Error {
         Self { status: Status::NoMemory, message: message.into(), loud: true }
     }
 
+    /// `what` is a thread or a process.
+    pub fn cannot_start(what: &str, error: &std::io::Error) -> Self {
+        Self::failed(format!("cannot start {what}: {error}"))
+            .with_advice("Check the limits on processes, memory and files (ulimit -u, -v and -n)")
+    }
+
     pub fn short_buffer(length: usize, needed: usize) -> Self {
         Self::quiet(Status::InvalidLength, format!("the buffer's length is {length}, and {needed} is needed"))
     }

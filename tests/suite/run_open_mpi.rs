@@ -56,6 +56,11 @@ tests!(
             srun --mpi=pmi2 -N2 -n3 --multi-prog conf | sed 's/^/by name: /'
             printf '%s\n' "1 $PMISHIM run $PROGRAM appnum" "* $PMISHIM run --appnum 5 $PROGRAM appnum" >conf
             srun -J other --mpi=pmi2 -N2 -n3 --multi-prog conf | sed 's/^/by flag: /'
+            printf '%s\n' "1 $PMISHIM run $PROGRAM appnum one" "0,2 $PMISHIM run $PROGRAM appnum %t" >conf
+            printf '%s\n' '#!/bin/sh' "srun --multi-prog conf | sed 's/^/by script: /'" \
+                "srun $PMISHIM run $PROGRAM appnum | sed 's/^/another step: /'" 'touch done' >job
+            SLURM_MPI_TYPE=pmi2 sbatch -N2 -n3 -o output job && until [ -e done ]; do sleep 0.1; done
+            cat output
         "#;
         let job =
             SlurmWire.with(THREE).launcher_env("PMISHIM", PMISHIM).launcher_env("PROGRAM", &version_5()?);
@@ -63,6 +68,8 @@ tests!(
         for (rank, by_name, by_flag) in [(0, 1, 5), (1, 0, 0), (2, 1, 5)] {
             outcome.prints(&format!("by name: rank {rank} has appnum {by_name}\n"));
             outcome.prints(&format!("by flag: rank {rank} has appnum {by_flag}\n"));
+            outcome.prints(&format!("by script: rank {rank} has appnum {by_name}\n"));
+            outcome.prints(&format!("another step: rank {rank} has appnum 0\n"));
         }
     }
 
@@ -93,6 +100,32 @@ tests!(
             .run(&[PMISHIM, "run", &version_4()?, "spawn"])?
             .all_ok()
             .prints_times("3 in both jobs", 3);
+    }
+
+    fn version_4_spawns_there_also_when_it_cannot_be_seen() {
+        let program = format!("{} spawn", version_4()?);
+        job(OpenMpi4, TWO).env("HIDDEN", &program).run(&HIDDEN)?.all_ok().prints_times("3 in both jobs", 3);
+    }
+
+    fn version_4_spawns_in_a_launch_of_two_programs() {
+        let rank = [PMISHIM, "run", &version_4()?, "spawn"];
+        let job = job(OpenMpi4, Placement::Blocks(&[1])).launcher_env("OMPI_MCA_pml", "ob1");
+        let outcome = job.run(&[&rank[..], &[":", "-n", "1", "--host", "n1"], &rank[..]].concat())?;
+        outcome.exits(0).prints("ok 1/2").prints_times("3 in both jobs", 3);
+    }
+
+    fn programs_that_cannot_be_seen_start_in_turn_under_version_4() {
+        let programs = [built_with_debians("mpich")?, built_with_debians("ompi-c")?, built_with("ompi5")?];
+        let script = "for program in $(printenv HIDDEN); do $program || exit; done";
+        let job = job(OpenMpi4, TWO).env("HIDDEN", &programs.join(" "));
+        job.run(&[PMISHIM, "run", "sh", "-c", script])?
+            .exits(0)
+            .prints_times("rank 0 of 2, 2 here, sum 1", 3);
+    }
+
+    fn version_5_starts_on_several_nodes_under_version_4_when_it_cannot_be_seen() {
+        let outcome = job(OpenMpi4, THREE).env("HIDDEN", &built_with("ompi5")?).run(&HIDDEN)?;
+        outcome.exits(0).prints("rank 0 of 3, 2 here").prints("rank 2 of 3, 1 here");
     }
 
     fn version_4_finds_its_neighbours_under_its_own_mpirun_when_it_cannot_be_seen() {

@@ -59,7 +59,7 @@ impl PmixFront {
         // After a failure too the channel stays open, or each of the node's ranks would start a server in vain.
         let folder = ready.as_ref().map(variables::folder);
         let wrapper = Wrapper::start(service.clone(), channel, folder, need)
-            .map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
+            .map_err(|error| Error::cannot_start("a thread", &error))?;
         Ok(Self { wrapper, ready })
     }
 }

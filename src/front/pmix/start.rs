@@ -83,8 +83,7 @@ fn start_or_connect(
     entry: &str,
     describe_job: impl FnOnce() -> Result<Message>,
 ) -> Result<Option<Channel>> {
-    let cannot_start =
-        |error: io::Error| Error::failed(format!("cannot start the node's PMIx server: {error}"));
+    let cannot_start = |error: io::Error| Error::cannot_start("the node's PMIx server", &error);
     let unique = format!("{:?} {} {:?}", session.job, std::process::id(), SystemTime::now());
     let name = format!("pmix-{}", short_hash(unique.as_bytes()));
     let address = format!("pmishim-{name}").into_bytes();
@@ -117,7 +116,8 @@ fn start_process(listener: UnixListener) -> io::Result<()> {
         }
     }
     // Munge would only add a daemon that can fail, and the shared-memory stores a folder that a container lacks.
-    for (name, value) in [("PMIX_MCA_psec", "native"), ("PMIX_MCA_gds", "hash")] {
+    // The topology is for all the node's ranks, so it must not be cut down to this one's cgroup.
+    for (name, value) in [("PMIX_MCA_psec", "native"), ("PMIX_MCA_gds", "hash"), ("HWLOC_ALLOW", "all")] {
         if !crate::settings::launcher::is_set(name) {
             command.env(name, value);
         }

@@ -91,6 +91,19 @@ impl Process {
         Ok((place.rank, place.size.ok_or_else(not_initialized)?))
     }
 
+    /// Lets `pmishim status` and the other ranks see this one. Init does so at the latest, and finalize ends it.
+    pub fn show_status(&self) {
+        if !self.observer.status.is_open() {
+            self.observer.status.open(self.observer.identity.place());
+        }
+        self.observer.finder.start();
+    }
+
+    fn hide_status(&self) {
+        self.observer.finder.stop();
+        self.observer.status.close();
+    }
+
     /// Joins the job. A second call changes nothing.
     pub fn init(&self, call: &Call<'_>) -> Result<()> {
         const ADVICE: &str = "The file system that holds the launcher's files may be slow";
@@ -106,8 +119,7 @@ impl Process {
         sys::fork::set_connected(true);
         call.enter(None);
         let status = &self.observer.status;
-        status.open(self.observer.identity.place());
-        self.observer.finder.start();
+        self.show_status();
         if !status.is_wrapper() && pause::is_asked(&self.observer.settings, &self.observer.identity) {
             pause::hold_this_process(&self.observer.identity);
         }
@@ -125,9 +137,8 @@ impl Process {
         watch.end(joined.is_ok());
         if joined.is_err() {
             self.observer.watchdog.stop();
-            self.observer.finder.stop();
             status.set_stage(Stage::InitFailed);
-            status.close();
+            self.hide_status();
         }
         match joined {
             Ok(session) => {
@@ -178,6 +189,7 @@ impl Process {
         const ADVICE: &str = "Another thread may still be in a PMI call, or the launcher is waiting for other ranks to finalize";
         let _life_cycle = self.life_cycle.lock();
         let Ok(wait) = self.session().map(|session| session.wait(String::new(), Scope::Job, ADVICE)) else {
+            self.hide_status();
             return Ok(());
         };
         self.observer.watchdog.end_start_up();
@@ -195,8 +207,7 @@ impl Process {
             self.program_has_finalized();
         }
         self.observer.watchdog.stop();
-        self.observer.finder.stop();
-        self.observer.status.close();
+        self.hide_status();
         sys::fork::set_connected(false);
         result
     }
