@@ -2,6 +2,7 @@
 //!
 //! It carries what no launcher offers: node attributes, a barrier, and work that one rank does for all.
 
+pub mod answers;
 mod attributes;
 pub mod backoff;
 pub mod barrier;
@@ -22,6 +23,7 @@ use std::path::{Path, PathBuf};
 use once_cell::sync::OnceCell;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use self::answers::NodeAnswers;
 use self::attributes::Attributes;
 use self::barrier::NodeBarrier;
 use self::entries::Entries;
@@ -186,6 +188,12 @@ impl Node {
         let (_, objects) = self.members_file("objects")?;
         let (places, objects) = (folder.create_file(&places).ok()?, folder.create_file(&objects).ok()?);
         NodeExchange::open(&places, objects, self.ranks()?.len() as u32).ok()
+    }
+
+    /// `None` as for [`open_barrier`](Self::open_barrier).
+    pub fn open_answers(&self) -> Option<NodeAnswers> {
+        let (folder, name) = self.members_file("answers")?;
+        NodeAnswers::open(folder.create_file(&name).ok()?).ok()
     }
 
     pub fn share_work(&self, name: &str) -> Work<'_> {

@@ -82,7 +82,7 @@ impl Session {
             meetings: Meetings::new(backend.clone(), &observer.settings),
             connections: Connections::default(),
             shared_names: SharedNames::default(),
-            kvs: Kvs::new(backend)?,
+            kvs: Kvs::new(backend, node.clone())?,
             spaces: Spaces::new(&job.name),
             job,
             node,

@@ -45,6 +45,8 @@ int main(int argc, char **argv)
             check_card(TEXT("k-%d-%d-%d", peer, round, keys - 1), peer, round, keys - 1);
             if (round > 1) check_card(TEXT("k-%d-1-0", peer), peer, 1, 0);
         }
+        /* A launcher that keeps the store may show a put early. */
+        if (!getenv("PMIX_RANK")) continue;
         EXPECT(PMI_ERR_INVALID_KEY, lib.PMI_KVS_Get(kvsname, TEXT("k-0-%d-0", round + 1), value, sizeof value));
     }
     return leave();

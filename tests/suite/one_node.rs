@@ -17,14 +17,17 @@ tests!(
 
     fn a_rank_that_is_killed_or_stopped_at_any_point_gives_no_wrong_value() {
         let driver = r#"
-            for seed in 1 2 3 4 5 6; do
+            for seed in $(seq $SEEDS); do
                 "$@" $seed >ranks 2>&1 && echo "seed $seed: success"
                 grep -qE 'PMISHIM_TIMEOUT|Killed' ranks && echo "it ended with a cause"
                 cat ranks >&2
             done
         "#;
-        let job = SlurmPmix.with(Placement::ONE_NODE).env("PMISHIM_TIMEOUT", "1.5");
-        let outcome = job.run_inside(&["sh", "-c", driver, "sh"], &[&client("rounds"), "1000000"])?;
-        outcome.prints_times("it ended with a cause", 6).never("success").never("FAILED");
+        for (launcher, seeds) in [(SlurmPmix, 6), (SlurmWire, 2)] {
+            let job = launcher.with(Placement::ONE_NODE).env("PMISHIM_TIMEOUT", "1.5");
+            let job = job.launcher_env("SEEDS", &seeds.to_string());
+            let outcome = job.run_inside(&["sh", "-c", driver, "sh"], &[&client("rounds"), "1000000"])?;
+            outcome.prints_times("it ended with a cause", seeds).never("success").never("FAILED");
+        }
     }
 );

@@ -151,6 +151,22 @@ tests!(
         assert!(few >= 10 && many <= 15 * few, "{few} gets in 10 rounds, but {many} in 100");
     }
 
+    fn a_node_asks_for_a_key_about_once() {
+        on_path("strace")?;
+        let count_gets = "strace -f -o calls.$PMI_RANK \"$@\" && grep -c 'cmd=get ' calls.$PMI_RANK >&2";
+        let job = Launcher::Hydra.with(Placement::Blocks(&[6]));
+        let outcome = job.run(&["sh", "-c", count_gets, "sh", &client("bench"), "all", "50"])?;
+        let gets: u32 = outcome.exits(0).stderr.lines().map(|count| count.parse::<u32>().unwrap()).sum();
+        // Each rank alone would ask for 250 of the 300.
+        outcome.check((300..750).contains(&gets), "less than half of 1,500 gets");
+    }
+
+    fn shared_answers_stay_right_when_keys_are_put_again() {
+        for launcher in [Launcher::Hydra, Launcher::SlurmWire, Launcher::SlurmLibpmi2] {
+            launcher.with(Placement::UNEVEN).run(&[&client("rounds"), "6"])?.all_ok().is_quiet();
+        }
+    }
+
     fn a_mapping_that_does_not_fit_is_absent() {
         let job = Launcher::Hydra.with(Placement::CYCLIC).env("PMISHIM_VALUE_MAX", "24");
         job.run(&[&client("features"), "no-mapping"])?.all_ok();

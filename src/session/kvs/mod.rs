@@ -3,6 +3,7 @@
 //! Puts wait here until the barrier. Gets are answered from memory wherever the answer cannot have
 //! changed since the last barrier, and fetch as little as they can otherwise.
 
+mod asking;
 mod groups;
 mod store;
 #[cfg(test)]
@@ -14,11 +15,13 @@ use std::sync::Arc;
 
 use parking_lot::{MappedRwLockReadGuard, Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
+use self::asking::Asker;
 use self::groups::Positions;
 use self::store::{Stamp, Store};
 use crate::backend::{Backend, Exchange, Keys, Objects};
 use crate::model::error::{Error, Result};
 use crate::model::{record, text};
+use crate::node::Node;
 
 /// A thousand times what an MPI library puts.
 const OUTGOING_LIMIT: usize = 128 << 20;
@@ -28,6 +31,7 @@ const MOST_GUESSES: usize = 3;
 
 pub struct Kvs {
     backend: Arc<dyn Backend>,
+    asker: Asker,
     rank: u32,
     size: u32,
     /// Held for a whole barrier. After a failed one the ranks' counts may differ, so the error stays.
@@ -105,7 +109,7 @@ pub enum Known<'a> {
 }
 
 impl Kvs {
-    pub fn new(backend: Arc<dyn Backend>) -> Result<Self> {
+    pub fn new(backend: Arc<dyn Backend>, node: Arc<Node>) -> Result<Self> {
         let mut state = State::default();
         if let Exchange::ByKey(_) = backend.exchange() {
             state.unread.push(0);
@@ -115,6 +119,7 @@ impl Kvs {
             rank: backend.job().rank,
             size: backend.job().size,
             backend,
+            asker: Asker::new(node),
             barrier_failure: Mutex::new(None),
             single_reads: Mutex::default(),
             state: RwLock::new(state),
@@ -202,7 +207,7 @@ impl Kvs {
 
     fn fetch_key(&self, keys: &dyn Keys, key: &[u8]) -> Result<()> {
         let barrier = self.barriers_completed();
-        let value = keys.get(key, barrier)?;
+        let value = self.asker.get(keys, key, barrier)?;
         if value.is_none() && !keys.is_sure_of_absence() {
             // Keys are never removed, so this must have been a failure.
             if self.state.read().store.get(key).is_some_and(|found| found.stamp.barrier < barrier) {

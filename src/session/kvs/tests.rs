@@ -11,6 +11,7 @@ use crate::model::error::{Error, Result};
 use crate::model::job::{Job, Spawn};
 use crate::model::layout::Layout;
 use crate::model::record;
+use crate::node::Node;
 
 const SIZE: u32 = 100;
 
@@ -42,8 +43,9 @@ struct Launcher {
 impl InMemory {
     fn start(kind: Kind) -> (Arc<Self>, Kvs) {
         let job = Job::new(b"job".to_vec(), 0, SIZE.into()).unwrap();
+        let node = Arc::new(Node::join(&job, Some(vec![0])));
         let backend = Arc::new(Self { job, kind, launcher: Mutex::default() });
-        (backend.clone(), Kvs::new(backend).unwrap())
+        (backend.clone(), Kvs::new(backend, node).unwrap())
     }
 
     /// `rank` puts a key before the next barrier.
