@@ -1,14 +1,14 @@
 //! A barrier among the ranks of one node, in shared memory, at which each can leave a small object for the
-//! node's leader.
+//! node's batch. `tests/model_check` tries it in every order.
 
 use std::fs::File;
 use std::io;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crate::model::error::{Error, Result};
 use crate::model::record;
-use crate::sys::shared_memory;
+use crate::sys::shared_memory::{self, Word};
 
 /// Set in the count of arrivals once the ranks are known not to share it, as in a container for each.
 const ABANDONED: u32 = 1 << 31;
@@ -16,13 +16,13 @@ const SLOT_WORDS: usize = 256;
 const SLOT_BYTES: usize = 4 * (SLOT_WORDS - 1);
 
 /// The length of a rank's object, and the object if it fits.
-type Slot = [AtomicU32; SLOT_WORDS];
+type Slot = [Word; SLOT_WORDS];
 
 pub struct NodeBarrier {
     /// Counts on through all barriers.
-    arrivals: &'static AtomicU32,
-    /// The last barrier whose batch the leader has sent.
-    batches_sent: &'static AtomicU32,
+    arrivals: &'static Word,
+    /// The last barrier whose batch has been sent.
+    batches_sent: &'static Word,
     /// One for each of `ranks`.
     slots: &'static [Slot],
     ranks: Vec<u32>,
@@ -45,11 +45,7 @@ impl NodeBarrier {
         &self.ranks
     }
 
-    pub fn leader(&self) -> u32 {
-        self.ranks[0]
-    }
-
-    /// Leaves `object` for the leader's batch, and says whether it fitted. Arriving publishes it.
+    /// Leaves `object` for the batch, and says whether it fitted. Arriving publishes it.
     pub fn fill_slot(&self, object: &[u8]) -> bool {
         let [length, words @ ..] = &self.slots[self.index];
         length.store(object.len() as u32, Ordering::Relaxed);
@@ -118,7 +114,7 @@ impl NodeBarrier {
         shared_memory::wake_all(self.batches_sent);
     }
 
-    /// Whether the leader has sent the batch of barrier `number` within `limit`.
+    /// Whether the batch of barrier `number` has been sent within `limit`.
     pub fn wait_for_batch_sent(&self, number: u32, limit: Duration) -> bool {
         wait_until(self.batches_sent, number, limit)
     }
@@ -128,7 +124,7 @@ impl NodeBarrier {
     }
 }
 
-fn wait_until(count: &AtomicU32, goal: u32, limit: Duration) -> bool {
+fn wait_until(count: &Word, goal: u32, limit: Duration) -> bool {
     let start = Instant::now();
     loop {
         let seen = count.load(Ordering::SeqCst);
@@ -137,30 +133,5 @@ fn wait_until(count: &AtomicU32, goal: u32, limit: Duration) -> bool {
         }
         let Some(time_left) = limit.checked_sub(start.elapsed()) else { return false };
         shared_memory::sleep(count, seen, time_left);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_batch_holds_objects_that_fit_and_names_those_that_do_not() {
-        let file = tempfile::tempfile().unwrap();
-        let barriers = [0, 1, 2, 3].map(|index| NodeBarrier::open(&file, &[2, 3, 5, 7], index).unwrap());
-        let objects: [&[u8]; 4] = [b"", b"odd", &[7; SLOT_BYTES], &[7; SLOT_BYTES + 1]];
-        let mut fitted = Vec::new();
-        for (barrier, object) in barriers.iter().zip(objects) {
-            assert!(barrier.fill_slot(b"from the barrier before"));
-            fitted.push(barrier.fill_slot(object));
-            assert!(!barrier.wait_for_all(1, Duration::ZERO));
-            barrier.arrive(1).unwrap();
-        }
-        assert!(barriers[0].wait_for_all(1, Duration::ZERO));
-        assert_eq!(fitted, [true, true, true, false]);
-        let batch = barriers[0].batch().unwrap();
-        let records: Vec<_> =
-            record::read(&batch).map(Result::unwrap).map(|(rank, object)| (rank[0], object)).collect();
-        assert_eq!(records, [(3, objects[1]), (5, objects[2]), (7, b"")]);
     }
 }

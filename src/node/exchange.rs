@@ -7,22 +7,23 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 
-use crate::sys::{shared_memory, signals};
+use crate::sys::shared_memory::{self, Word};
+use crate::sys::signals;
 
 /// In place of a length.
 const ELSEWHERE: u32 = u32::MAX;
 
 /// An object's offset and length, for even and for odd barriers. No rank can be two barriers ahead of another.
-type Places = [[AtomicU32; 2]; 2];
+type Places = [[Word; 2]; 2];
 
 pub struct NodeExchange {
     objects: File,
     /// How much of the file has been handed out.
-    end: &'static AtomicU32,
+    end: &'static Word,
     /// One for each rank.
     places: &'static [Places],
     /// For each barrier that has been passed, the objects that are not empty.

@@ -12,6 +12,9 @@ use rustix::thread::futex;
 
 use super::signals;
 
+/// The model check puts another type in its place.
+pub type Word = AtomicU32;
+
 /// Gives `file` at least `length` bytes of real space, so that a full disk is an error now and not a SIGBUS
 /// later. Unlike posix_fallocate, this never falls back to writing over what a neighbour has stored.
 pub fn allocate(file: &File, length: usize) -> io::Result<()> {
@@ -22,8 +25,8 @@ pub fn allocate(file: &File, length: usize) -> io::Result<()> {
 }
 
 /// Maps `count` words of `file`. The mapping is never removed, so the reference stays sound.
-pub fn map(file: &File, count: usize) -> io::Result<&'static [AtomicU32]> {
-    let length = count * size_of::<AtomicU32>();
+pub fn map(file: &File, count: usize) -> io::Result<&'static [Word]> {
+    let length = count * size_of::<Word>();
     allocate(file, length)?;
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: asks for a new mapping at an address of the kernel's choice.
@@ -68,11 +71,11 @@ impl Drop for ReadOnlyMap {
 }
 
 /// Sleeps until woken or `limit` has passed, unless `word` no longer holds `seen`.
-pub fn sleep(word: &AtomicU32, seen: u32, limit: Duration) {
+pub fn sleep(word: &Word, seen: u32, limit: Duration) {
     let limit = futex::Timespec::try_from(limit).ok();
     _ = futex::wait(word, futex::Flags::empty(), seen, limit.as_ref());
 }
 
-pub fn wake_all(word: &AtomicU32) {
+pub fn wake_all(word: &Word) {
     _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
 }

@@ -83,6 +83,13 @@ tests!(
         outcome.all_ok().check((152..400).contains(&puts), "about two puts for each barrier");
     }
 
+    fn values_stay_right_when_a_nodes_ranks_take_turns_to_send_its_batch() {
+        for launcher in [OpenMpi4, OpenMpi5, SlurmPmix] {
+            launcher.with(Placement::CYCLIC).run(&[&client("bench"), "barriers", "30"])?.exits(0).is_quiet();
+        }
+        OpenMpi5.with(Placement::UNEVEN).run(&[&client("rounds"), "20"])?.all_ok().is_quiet();
+    }
+
     fn the_library_can_be_preloaded_into_the_launcher() {
         for launcher in [OpenMpi4, OpenMpi5, SlurmPmix, Hydra] {
             launcher

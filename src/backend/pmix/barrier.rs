@@ -2,8 +2,8 @@
 //!
 //! In a **full** barrier every rank commits an object, so a reader needs one get and never asks for a key
 //! that may be absent, which hangs or takes seconds (flux-core#2684). But servers keep every key, and send
-//! them all again with each fence. So later barriers are **batched**: each node's leader commits one batch
-//! for all its ranks. It has a record for each rank that put something: the rank, and its object if that is
+//! them all again with each fence. So later barriers are **batched**: one rank of each node commits a batch
+//! for all of them. It has a record for each rank that put something: the rank, and its object if that is
 //! small. A rank commits a larger object itself.
 //!
 //! The object's key is also the rank's mark of arrival, so a rank that is kept waiting commits after all.
@@ -20,16 +20,20 @@ use std::time::Duration;
 use once_cell::sync::OnceCell;
 
 use super::connection::Connection;
+use super::groups::is_open_mpis;
 use crate::model::error::{Error, Result};
 use crate::node::barrier::NodeBarrier;
 use crate::node::exchange::NodeExchange;
-use crate::settings::Settings;
+use crate::settings::{Settings, launcher};
 use crate::sys::pmix::types::RANK_WILDCARD;
 
 /// More than Flux needs, and few enough that their keys cost little.
 pub const FULL_BARRIERS: u32 = 4;
-/// Committed at the last full barrier: the rank's leader, or nothing if it will go on with full barriers.
+/// Committed at the last full barrier: the node's first rank, or nothing if this one will go on with full barriers.
+/// The first rank itself goes on to name the others.
 pub const LEADER_KEY: &str = "shim.leader";
+/// More than an MPI library needs to start. After these, what counts is the keys that have piled up.
+const EARLY_BARRIERS: u32 = 16;
 const MARK_AFTER: Duration = Duration::from_millis(250);
 const CHECK_SERVER_AFTER: Duration = Duration::from_secs(1);
 
@@ -42,11 +46,19 @@ pub fn batch_key(barrier: u32) -> String {
     format!("shim.roll{barrier}")
 }
 
+/// Which of a node's `ranks` commits its batch. They take turns, because a server hands out all of a rank's keys
+/// together, and searches them one by one.
+pub fn batch_sender(ranks: &[u32], barrier: u32) -> u32 {
+    if barrier <= EARLY_BARRIERS { ranks[0] } else { ranks[barrier as usize % ranks.len()] }
+}
+
 pub struct JobBarrier {
     connection: Arc<Connection>,
     /// Opened by the first barrier.
     node_barrier: OnceCell<Option<NodeBarrier>>,
     mark_after: Duration,
+    /// Open MPI 5's daemons, with PMIx 5, fetch a rank's data when it is asked for even if a fence has brought it.
+    is_collecting_in_vain: bool,
 }
 
 /// This rank's object, which is committed at most once.
@@ -70,7 +82,15 @@ impl OwnObject<'_> {
 
 impl JobBarrier {
     pub fn new(connection: Arc<Connection>, settings: &Settings) -> Self {
-        Self { connection, node_barrier: OnceCell::new(), mark_after: settings.short_of_a_stall(MARK_AFTER) }
+        let is_pmix_5 = launcher::variable("PMIX_VERSION").is_some_and(|version| version.starts_with("5."));
+        Self {
+            is_collecting_in_vain: is_pmix_5
+                && launcher::is_set("PRTE_LAUNCHED")
+                && is_open_mpis(&connection.job),
+            connection,
+            node_barrier: OnceCell::new(),
+            mark_after: settings.short_of_a_stall(MARK_AFTER),
+        }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -90,6 +110,11 @@ impl JobBarrier {
             _ = self.connection.exchange.set(self.connection.node.open_exchange()?);
         }
         self.connection.node.open_barrier()
+    }
+
+    /// Whether the fence of barrier `number` brings all keys to all nodes.
+    fn collects(&self, number: u32) -> bool {
+        number <= EARLY_BARRIERS || !self.is_collecting_in_vain
     }
 
     /// The fence has no `PMIX_TIMEOUT`: with one, some ranks hang on and others get a false success.
@@ -122,15 +147,18 @@ impl JobBarrier {
         } else if exchange.note_passed(own.barrier) {
             return Ok(());
         }
-        Ok(self.connection.pmix.fence(&[RANK_WILDCARD])?)
+        Ok(self.connection.pmix.fence(&[RANK_WILDCARD], self.collects(own.barrier))?)
     }
 
     fn pass_full(&self, node: Option<&NodeBarrier>, own: &mut OwnObject<'_>) -> Result<()> {
         if own.barrier == FULL_BARRIERS {
-            match node {
-                Some(node) => self.connection.put(LEADER_KEY, &node.leader().to_le_bytes())?,
-                None => self.connection.put(LEADER_KEY, &[])?,
-            }
+            let named = match node.map(NodeBarrier::ranks) {
+                Some(ranks) if ranks[0] == self.connection.job.rank => ranks,
+                Some(ranks) => &ranks[..1],
+                None => &[],
+            };
+            let bytes: Vec<u8> = named.iter().flat_map(|rank| rank.to_le_bytes()).collect();
+            self.connection.put(LEADER_KEY, &bytes)?;
         }
         own.commit()?;
         if let Some(node) = node {
@@ -145,7 +173,7 @@ impl JobBarrier {
                 patience = longer(patience);
             }
         }
-        Ok(self.connection.pmix.fence(&[RANK_WILDCARD])?)
+        Ok(self.connection.pmix.fence(&[RANK_WILDCARD], self.collects(own.barrier))?)
     }
 
     /// Ranks that the server has seen arrive, and that we have not, are in containers of their own.
@@ -167,16 +195,16 @@ impl JobBarrier {
             own.commit()?;
             patience = longer(patience);
         }
-        if node.leader() == self.connection.job.rank {
+        if batch_sender(node.ranks(), number) == self.connection.job.rank {
             self.connection.put_and_commit(&batch_key(number), &node.batch()?)?;
             node.announce_batch_sent(number);
         }
-        // A leader that dies now would be dropped from the fence, and leave the readers no batch.
+        // A sender that dies now would be dropped from the fence, and leave the readers no batch.
         while !node.wait_for_batch_sent(number, patience) {
             own.commit()?;
             patience = longer(patience);
         }
-        let fence = self.connection.pmix.start_fence(&[RANK_WILDCARD], true);
+        let fence = self.connection.pmix.start_fence(&[RANK_WILDCARD], self.collects(number));
         if let Some(outcome) = fence.wait_for(self.mark_after) {
             return Ok(outcome?);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::barrier::{FULL_BARRIERS, LEADER_KEY, batch_key, object_key};
+use super::barrier::{FULL_BARRIERS, LEADER_KEY, batch_key, batch_sender, object_key};
 use super::connection::Connection;
 use crate::backend::{Objects, Sink};
 use crate::model::error::{Error, Result};
@@ -16,27 +16,49 @@ use crate::node::table::{self, Table, TableWriter};
 
 pub struct Reader {
     connection: Arc<Connection>,
-    /// The leaders of the ranks that have been read after a batched barrier.
-    leaders: Mutex<HashMap<u32, Option<u32>>>,
+    nodes: Mutex<Nodes>,
+}
+
+/// What is known of the ranks that have been read after a batched barrier.
+#[derive(Default)]
+struct Nodes {
+    /// The first rank of each one's node, or `None` if it sends no batches.
+    leader_of_rank: HashMap<u32, Option<u32>>,
+    ranks_of_leader: HashMap<u32, Vec<u32>>,
 }
 
 impl Reader {
     pub fn new(connection: Arc<Connection>) -> Self {
-        Self { connection, leaders: Mutex::default() }
+        Self { connection, nodes: Mutex::default() }
     }
 
     /// The rank whose batch stands for `rank` in `barrier`, if one does.
-    fn leader_of(&self, barrier: u32, rank: u32) -> Result<Option<u32>> {
+    fn sender_for(&self, barrier: u32, rank: u32) -> Result<Option<u32>> {
         if barrier <= FULL_BARRIERS || self.connection.is_one_node() {
             return Ok(None);
         }
-        let mut leaders = self.leaders.lock();
-        if let Some(&leader) = leaders.get(&rank) {
+        let mut nodes = self.nodes.lock();
+        let Some(leader) = self.leader_of(&mut nodes, rank)? else { return Ok(None) };
+        self.leader_of(&mut nodes, leader)?;
+        match nodes.ranks_of_leader.get(&leader) {
+            Some(ranks) => Ok(Some(batch_sender(ranks, barrier))),
+            None => {
+                Err(Error::failed("exchanged data is damaged: a node's first rank does not name its node"))
+            }
+        }
+    }
+
+    fn leader_of(&self, nodes: &mut Nodes, rank: u32) -> Result<Option<u32>> {
+        if let Some(&leader) = nodes.leader_of_rank.get(&rank) {
             return Ok(leader);
         }
-        let leader = rank_in(&self.connection.get(rank, LEADER_KEY)?);
-        leaders.try_reserve(1)?;
-        leaders.insert(rank, leader);
+        let named: Vec<u32> = self.connection.get(rank, LEADER_KEY)?.chunks(4).filter_map(rank_in).collect();
+        let leader = named.first().copied();
+        nodes.leader_of_rank.try_reserve(1)?;
+        nodes.leader_of_rank.insert(rank, leader);
+        if leader == Some(rank) {
+            nodes.ranks_of_leader.insert(rank, named);
+        }
         Ok(leader)
     }
 
@@ -49,10 +71,10 @@ impl Reader {
         }
     }
 
-    /// The ranks in `leader`'s batch, each with what the batch holds for it.
-    fn read_batch(&self, barrier: u32, leader: u32) -> Result<Vec<(u32, Vec<u8>)>> {
+    /// The ranks in `sender`'s batch, each with what the batch holds for it.
+    fn read_batch(&self, barrier: u32, sender: u32) -> Result<Vec<(u32, Vec<u8>)>> {
         let mut records = Vec::new();
-        for record in record::read(&self.connection.get(leader, &batch_key(barrier))?) {
+        for record in record::read(&self.connection.get(sender, &batch_key(barrier))?) {
             let (rank, batched) = record?;
             let rank = rank_in(rank)
                 .ok_or_else(|| Error::failed("exchanged data is damaged: a batch names no rank"))?;
@@ -64,10 +86,10 @@ impl Reader {
     fn read_all_from_server(&self, barrier: u32, sink: Sink<'_>) -> Result<()> {
         let key = object_key(barrier);
         for rank in 0..self.connection.job.size {
-            match self.leader_of(barrier, rank)? {
+            match self.sender_for(barrier, rank)? {
                 None => sink(rank, &self.connection.get(rank, &key)?)?,
-                Some(leader) if leader == rank => {
-                    for (member, batched) in self.read_batch(barrier, leader)? {
+                Some(sender) if sender == rank => {
+                    for (member, batched) in self.read_batch(barrier, sender)? {
                         sink(member, &self.unbatch(barrier, member, &batched)?)?;
                     }
                 }
@@ -100,10 +122,10 @@ impl Objects for Reader {
                 None => Ok(Vec::new()),
             };
         }
-        let Some(leader) = self.leader_of(barrier, rank)? else {
+        let Some(sender) = self.sender_for(barrier, rank)? else {
             return self.connection.get(rank, &object_key(barrier));
         };
-        for (member, batched) in self.read_batch(barrier, leader)? {
+        for (member, batched) in self.read_batch(barrier, sender)? {
             if member == rank {
                 return self.unbatch(barrier, rank, &batched);
             }

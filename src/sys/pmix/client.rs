@@ -95,12 +95,13 @@ impl Client {
         unsafe { self.functions.PMIx_Commit() }.check()
     }
 
-    /// Waits for `ranks`, and collects what they committed.
-    pub fn fence(&self, ranks: &[u32]) -> Result<()> {
+    /// Waits for `ranks`. One that `collects` brings what they have committed to each other's servers.
+    pub fn fence(&self, ranks: &[u32], collects: bool) -> Result<()> {
         let procs = self.procs(ranks);
         let collect = Info::new(b"pmix.collect", Value::yes());
+        let infos = if collects { std::slice::from_ref(&collect) } else { &[] };
         // SAFETY: both arrays are as long as stated.
-        unsafe { self.functions.PMIx_Fence(procs.as_ptr(), procs.len(), &collect, 1) }.check()
+        unsafe { self.functions.PMIx_Fence(procs.as_ptr(), procs.len(), first(infos), infos.len()) }.check()
     }
 
     pub fn start_fence(&self, ranks: &[u32], collects: bool) -> PendingFence {

@@ -108,6 +108,13 @@ tests!(
         job.run(&unnoticed)?.fails().says("timed out after 3 s in PMI_Barrier #8").never("barrier gave 0");
     }
 
+    fn a_late_rank_is_named_also_in_a_fence_that_does_not_collect() {
+        let job = OpenMpi5.with(Placement::UNEVEN).env("PMISHIM_STALL", "2");
+        job.run(&[&client("faults"), "late", "4", "4", "19"])?
+            .all_ok()
+            .says("stalled for 2 s in PMI_Barrier #21 (pmix); missing ranks: 4 on n2\n");
+    }
+
     fn under_pmix_3_missing_ranks_are_named_by_their_own_node() {
         inject(&seven_ranks(OpenMpi402), "late", 4, 4)?
             .all_ok()
