@@ -1,0 +1,96 @@
+//! Whole starts of real MPI libraries: how long they take, and how many succeed.
+
+use crate::Bench;
+use crate::comparison::{Contender, Sample, compare, span};
+use crate::harness::Launcher::{self, Hydra, OpenMpi4, OpenMpi5, SlurmLibpmi, SlurmPmix, SlurmWire};
+use crate::harness::{self, Job, Missing, PMISHIM, Placement, Test, client, compile, pkg_config};
+
+/// From the start of a rank's first process, so that the command's own start counts.
+fn until_mpi_init(job: &Job, prefix: &[&str], program: &str) -> Sample {
+    let command = [&["sh", "-c", "date +%s%N; exec \"$@\"", "sh"], prefix, &[program]].concat();
+    let outcome = job.clone().env("LD_LIBRARY_PATH", "").run(&command)?;
+    let world = format!(" of {}", outcome.size);
+    Ok(span(outcome.stdout.lines().map(|line| line.trim_end_matches(&world)), outcome.size))
+}
+
+fn with_open_mpi_5(source: &str) -> Result<String, Missing> {
+    Ok(compile(source, &format!("{source}-ompi5"), &harness::flags_of("ompi5")?))
+}
+
+pub fn run(bench: &Bench) -> Test {
+    let program = compile("mpi_init", "mpi_init", &pkg_config(&["--cflags", "--libs", "mpich"])?);
+    let contender = |name: &str, launcher: Launcher, prefix: &'static [&'static str]| -> Contender<'_> {
+        let program = &program;
+        let sample = move || until_mpi_init(&launcher.with(Placement::ONE_NODE), prefix, program);
+        (name.to_owned(), Box::new(sample))
+    };
+    let run = &[PMISHIM, "run", "--"];
+    let contenders = [
+        contender("Hydra", Hydra, &[]),
+        contender("run under Hydra", Hydra, run),
+        contender("run under Open MPI 4", OpenMpi4, run),
+        contender("run under Open MPI 5", OpenMpi5, run),
+        contender("run under Slurm's PMIx", SlurmPmix, run),
+    ];
+    compare("MPICH's MPI_Init, 4 ranks", bench.rounds, &contenders)
+}
+
+pub fn open_mpi(bench: &Bench) -> Test {
+    const MEMORY: &str = "for pid in $(pgrep 'pmishim|signal-probe'); do cat /proc/$pid/smaps_rollup; done | \
+        awk '/^Pss:/ { total += $2 } END { printf \"%.1f MB\\n\", total / 1000 }' >&2";
+    let program = with_open_mpi_5("mpi_init")?;
+    let contender = |name: &str, launcher: Launcher, prefix: &'static [&'static str]| -> Contender<'_> {
+        let job = launcher.with(Placement::Blocks(&[16, 16])).env("OMPI_MCA_mpi_yield_when_idle", "1");
+        let program = &program;
+        (name.to_owned(), Box::new(move || until_mpi_init(&job, prefix, program)))
+    };
+    let contenders = [
+        contender("srun --mpi=pmix", SlurmPmix, &[]),
+        contender("run under --mpi=pmi2", SlurmWire, &[PMISHIM, "run", "--"]),
+    ];
+    compare("Open MPI 5's MPI_Init, 32 ranks on 2 nodes", bench.rounds, &contenders)?;
+    println!("\nproportional set size of a node's server and wrappers");
+    for placement in [Placement::Blocks(&[1]), Placement::Blocks(&[32])] {
+        let job = SlurmWire.with(placement).env("OMPI_MCA_mpi_yield_when_idle", "1");
+        let outcome = job.run(&[PMISHIM, "run", &with_open_mpi_5("mpi_world")?, "shell", MEMORY])?;
+        print!("  {:>2} ranks: {}", outcome.size, outcome.stderr);
+    }
+    Ok(())
+}
+
+pub fn open_mpi_starts(_: &Bench) -> Test {
+    const STARTS: &str = "n=0; for i in $(seq 100); do \
+        timeout 30 \"$@\" >ranks && [ $(grep -c '^ok ./4' ranks) = 4 ] && n=$((n + 1)); done; echo $n";
+    println!("\nstarts of Open MPI 5 through run that succeeded, of 100 in a row with 4 ranks on 2 nodes");
+    let command = [PMISHIM, "run", &with_open_mpi_5("mpi_world")?, "window"];
+    for launcher in [Hydra, SlurmLibpmi] {
+        let job = launcher.with(Placement::Blocks(&[2, 2])).env("OMPI_MCA_mpi_yield_when_idle", "1");
+        let outcome = job.time_limit(1200).run_inside(&["sh", "-c", STARTS, "sh"], &command)?;
+        print!("  {launcher:?}: {}{}", outcome.stdout, outcome.stderr);
+    }
+    Ok(())
+}
+
+pub fn starts(_: &Bench) -> Test {
+    const STARTS: &str = "n=0; for i in $(seq 200); do \
+        [ $(timeout 30 \"$@\" | grep -c '^ok ./4') = 4 ] && n=$((n + 1)); done; echo $n";
+    println!("\nstarts that succeeded, of 200 in a row with 4 ranks on 2 nodes");
+    use Launcher::{Cray, HydraPort, OpenMpi402, SlurmLibpmi2};
+    for launcher in [
+        OpenMpi4,
+        OpenMpi5,
+        OpenMpi402,
+        SlurmPmix,
+        SlurmWire,
+        SlurmLibpmi,
+        SlurmLibpmi2,
+        Hydra,
+        HydraPort,
+        Cray,
+    ] {
+        let job = launcher.with(Placement::Blocks(&[2, 2])).time_limit(1200);
+        let outcome = job.run_inside(&["sh", "-c", STARTS, "sh"], &[&client("flux_replay")])?;
+        print!("  {launcher:?}: {}{}", outcome.stdout, outcome.stderr);
+    }
+    Ok(())
+}
