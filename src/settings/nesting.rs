@@ -108,7 +108,7 @@ fn open_wire_socket(text: &str, trusted: bool) -> Result<WireSocket, &'static st
         Peer::OtherHost => Err("is a connection to another host"),
         Peer::Pair { creator } if creator == me => Err(OUR_OWN),
         Peer::Pair { creator } if is_beyond_innermost_daemon(creator) => Err("is an outer launcher's socket"),
-        Peer::Pair { creator } if procfs::ancestors().contains(&creator) => Ok(found),
+        Peer::Pair { creator } if procfs::ancestors().any(|pid| pid == creator) => Ok(found),
         // Such a descriptor cannot have come through exec.
         _ if !socket::is_inheritable(descriptor) => Err(OUR_OWN),
         _ => Ok(found),
@@ -117,11 +117,14 @@ fn open_wire_socket(text: &str, trusted: bool) -> Result<WireSocket, &'static st
 
 fn is_beyond_innermost_daemon(pid: u32) -> bool {
     let Some(daemon) = innermost_daemon() else { return false };
-    let ancestors = procfs::ancestors();
-    match ancestors.iter().position(|&ancestor| ancestor == daemon.pid) {
-        Some(index) => ancestors[index + 1..].contains(&pid),
-        None => false,
+    let mut is_beyond = false;
+    for ancestor in procfs::ancestors() {
+        if ancestor == pid {
+            return is_beyond;
+        }
+        is_beyond |= ancestor == daemon.pid;
     }
+    false
 }
 
 /// Why `PMI_PORT`, which is `address`, is not the innermost launcher's, if it is not.

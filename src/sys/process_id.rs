@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use super::procfs;
 use crate::model::text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub struct Stat {
 
 impl Stat {
     pub fn of(pid: u32) -> Option<Self> {
-        let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let line = procfs::read(pid, "stat")?;
         // The program's name comes before, and may hold anything.
         let name_end = line.iter().rposition(|&byte| byte == b')')?;
         let fields: Vec<&[u8]> = line.get(name_end + 2..)?.split(|&byte| byte == b' ').collect();

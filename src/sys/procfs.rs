@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -10,9 +10,16 @@ use crate::model::text;
 
 const MOST_ANCESTORS: usize = 32;
 
+/// The kernel gives no size for these files, so `fs::read` would take them in many small pieces.
+pub fn read(pid: u32, name: &str) -> Option<Vec<u8>> {
+    let mut content = Vec::with_capacity(4096);
+    File::open(format!("/proc/{pid}/{name}")).ok()?.take(u64::MAX).read_to_end(&mut content).ok()?;
+    Some(content)
+}
+
 /// A number from `/proc/PID/status`.
 pub fn status_field(pid: u32, field: &str) -> Option<u32> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = read(pid, "status")?;
     let label = format!("{field}:");
     for line in status.split(|&byte| byte == b'\n') {
         if let Some(number) = line.strip_prefix(label.as_bytes()) {
@@ -22,26 +29,39 @@ pub fn status_field(pid: u32, field: &str) -> Option<u32> {
     None
 }
 
-/// This process's parent, its parent, and so on.
-pub fn ancestors() -> Vec<u32> {
-    let mut ancestors = Vec::new();
-    let mut pid = std::os::unix::process::parent_id();
-    while pid > 0 && ancestors.len() < MOST_ANCESTORS {
-        ancestors.push(pid);
-        pid = status_field(pid, "PPid").unwrap_or(0);
+/// This process's parent, its parent, and so on. Each is looked up only when the one before was not enough.
+pub fn ancestors() -> Ancestors {
+    Ancestors { last: 0, count: 0 }
+}
+
+pub struct Ancestors {
+    last: u32,
+    count: usize,
+}
+
+impl Iterator for Ancestors {
+    type Item = u32;
+
+    fn next(&mut self) -> Option<u32> {
+        self.last = match self.count {
+            0 => std::os::unix::process::parent_id(),
+            MOST_ANCESTORS => return None,
+            _ => status_field(self.last, "PPid")?,
+        };
+        self.count += 1;
+        if self.last > 0 { Some(self.last) } else { None }
     }
-    ancestors
 }
 
 /// The first 15 bytes of its program's name.
 pub fn command_name(pid: u32) -> Option<String> {
-    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    let name = read(pid, "comm")?;
     Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
 }
 
 /// Whether its program was started with the variable `name` set to `value`.
 pub fn was_started_with(pid: u32, name: &str, value: &str) -> Option<bool> {
-    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let environment = read(pid, "environ")?;
     let wanted = format!("{name}={value}");
     Some(environment.split(|&byte| byte == 0).any(|variable| variable == wanted.as_bytes()))
 }

@@ -48,7 +48,7 @@ pub fn is_victim(ended: &Ended) -> bool {
     match nesting::innermost_daemon() {
         Some(daemon) => sender == daemon.pid,
         // A sender of 0 is outside this process's PID namespace.
-        None => sender == 0 || sys::procfs::ancestors().contains(&sender),
+        None => sender == 0 || sys::procfs::ancestors().any(|pid| pid == sender),
     }
 }
 
