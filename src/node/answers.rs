@@ -10,7 +10,6 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use super::backoff::Backoff;
 use crate::model::error::Result;
 use crate::model::text::stable_hash;
 use crate::sys::{shared_memory, signals};
@@ -26,6 +25,7 @@ const EMPTY: u32 = 0;
 const BEING_ASKED: u32 = 1;
 /// How long a rank waits for a neighbour that is asking. That one may have been stopped or killed.
 const PATIENCE: Duration = Duration::from_millis(50);
+const NAP: Duration = Duration::from_millis(1);
 /// Most answers take one read of this size.
 const FIRST_READ: usize = 1400;
 
@@ -107,13 +107,12 @@ impl NodeAnswers {
 /// Sleeps and is not woken, so that it finds many answers at once. Waking it for each would cost as much as asking.
 fn wait_for_answer(slot: &AtomicU32) -> u32 {
     let start = Instant::now();
-    let backoff = Backoff::start();
     loop {
         let offset = slot.load(Ordering::Acquire);
         if offset != BEING_ASKED || start.elapsed() > PATIENCE {
             return offset;
         }
-        backoff.sleep();
+        std::thread::sleep(NAP);
     }
 }
 

@@ -13,9 +13,10 @@ static long now(void)
     return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
+/* Without spaces, as real clients' values are: PMI-1 forbids them. */
 static void put(int index)
 {
-    OK(lib.PMI_KVS_Put(kvsname, TEXT("card-%d-%d", rank, index), TEXT("%-256d", rank)));
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("card-%d-%d", rank, index), TEXT("%0256d", rank)));
 }
 
 static void get(int peer, int index)
