@@ -127,11 +127,11 @@ fn ranks_agree_on_whether_the_barrier_is_abandoned() {
 #[test]
 fn a_batch_is_whole_while_the_ranks_take_turns_to_send_it() {
     let body = |rank: &Rank| {
-        for barrier in 1..=2 {
+        for barrier in 1..=3 {
             assert!(rank.barrier.fill_slot(&rank.object(barrier)));
             rank.barrier.arrive(barrier).unwrap();
-            assert!(rank.barrier.wait_for_all(barrier, FOR_EVER));
             if rank.number == barrier % 2 {
+                assert!(rank.barrier.wait_for_all(barrier, FOR_EVER));
                 let expected = [0, 1].map(|owner| (owner as u8, object_of(owner, barrier)));
                 assert_eq!(records_of(&rank.barrier.batch().unwrap()), expected);
                 rank.barrier.announce_batch_sent(barrier);

@@ -191,11 +191,11 @@ impl JobBarrier {
         }
         node.arrive(number)?;
         let mut patience = self.mark_after;
-        while !node.wait_for_all(number, patience) {
-            own.commit()?;
-            patience = longer(patience);
-        }
         if batch_sender(node.ranks(), number) == self.connection.job.rank {
+            while !node.wait_for_all(number, patience) {
+                own.commit()?;
+                patience = longer(patience);
+            }
             self.connection.put_and_commit(&batch_key(number), &node.batch()?)?;
             node.announce_batch_sent(number);
         }
@@ -204,6 +204,8 @@ impl JobBarrier {
             own.commit()?;
             patience = longer(patience);
         }
+        // No rank fills its slot again before the fence is over, which it cannot be without this one.
+        *self.connection.own_batch.lock() = (number, node.batch()?);
         let fence = self.connection.pmix.start_fence(&[RANK_WILDCARD], self.collects(number));
         if let Some(outcome) = fence.wait_for(self.mark_after) {
             return Ok(outcome?);

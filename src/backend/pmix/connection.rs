@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::{objects, placement};
 use crate::model::error::{Error, Result};
@@ -22,12 +22,21 @@ pub struct Connection {
     is_open: RwLock<bool>,
     /// Opened by the first barrier, in a job of one node.
     pub exchange: OnceLock<NodeExchange>,
+    /// This node's last batch, with its barrier, so that the server need not be asked for it.
+    pub own_batch: Mutex<(u32, Vec<u8>)>,
 }
 
 impl Connection {
     pub fn new(pmix: pmix::Client, job: Job) -> Self {
         let node = Arc::new(Node::join(&job, placement::neighbours(&pmix, job.size)));
-        Self { pmix, job, node, exchange: OnceLock::new(), is_open: RwLock::new(true) }
+        Self {
+            pmix,
+            job,
+            node,
+            exchange: OnceLock::new(),
+            own_batch: Mutex::default(),
+            is_open: RwLock::new(true),
+        }
     }
 
     pub fn is_one_node(&self) -> bool {

@@ -71,10 +71,20 @@ impl Reader {
         }
     }
 
+    fn batch(&self, barrier: u32, sender: u32) -> Result<Vec<u8>> {
+        if self.connection.node.ranks().is_some_and(|ranks| ranks.contains(&sender)) {
+            let (number, batch) = &*self.connection.own_batch.lock();
+            if *number == barrier {
+                return Ok(batch.clone());
+            }
+        }
+        self.connection.get(sender, &batch_key(barrier))
+    }
+
     /// The ranks in `sender`'s batch, each with what the batch holds for it.
     fn read_batch(&self, barrier: u32, sender: u32) -> Result<Vec<(u32, Vec<u8>)>> {
         let mut records = Vec::new();
-        for record in record::read(&self.connection.get(sender, &batch_key(barrier))?) {
+        for record in record::read(&self.batch(barrier, sender)?) {
             let (rank, batched) = record?;
             let rank = rank_in(rank)
                 .ok_or_else(|| Error::failed("exchanged data is damaged: a batch names no rank"))?;
