@@ -35,7 +35,7 @@ pub enum Stage {
 /// What `pmishim run` gives each front.
 #[derive(Clone)]
 pub struct Service {
-    /// It has joined the job, unless the wire alone is served: that front then joins at the first request.
+    /// It has joined the job.
     pub process: Arc<Process>,
     /// The words that go before a spawned program's, so that it is served as well.
     pub spawn_prefix: Vec<Vec<u8>>,

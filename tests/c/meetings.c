@@ -137,6 +137,33 @@ static void look_up(void)
     SAY("ocean: %s", lib.PMI_Lookup_name("ocean", found) == PMI_SUCCESS ? found : "absent");
 }
 
+/* The parent stays until its children are done. */
+static void spawn_groups(const char *program)
+{
+    char found[1024];
+    const char *arguments[] = {"spawned-groups", NULL}, **lists[] = {arguments};
+    int count = 3, no_hints = 0, errors[3];
+    if (rank == 0) OK(lib.PMI_Spawn_multiple(1, &program, lists, &count, &no_hints, NULL, 0, NULL, errors));
+    while (lib.PMI_Lookup_name("children", found) != PMI_SUCCESS) usleep(50000);
+    OK(lib.PMI_Barrier());
+    if (rank == 0) OK(lib.PMI_Publish_name("parent", "done"));
+    if (rank == 0) while (lib.PMI_Lookup_name("children", found) == PMI_SUCCESS) usleep(50000);
+}
+
+static void spawned_groups(void)
+{
+    char found[1024];
+    for (int turn = 0; turn < 6; turn++) {
+        const int pair[] = {0, 1 + turn % 2};
+        if (rank == 0 || rank == pair[1]) repeat(pair, 2);
+    }
+    OK(lib.PMI_Barrier());
+    if (rank > 0) return;
+    OK(lib.PMI_Publish_name("children", "done"));
+    while (lib.PMI_Lookup_name("parent", found) != PMI_SUCCESS) usleep(50000);
+    OK(lib.PMI_Unpublish_name("children"));
+}
+
 int main(int argc, char **argv)
 {
     load();
@@ -147,6 +174,8 @@ int main(int argc, char **argv)
     else if (IS("only-local")) only_local_groups();
     else if (IS("late")) late_member(atoi(argv[2]));
     else if (IS("serve")) serve(argv[2], argv[3]);
+    else if (IS("spawn-groups")) spawn_groups(argv[0]);
+    else if (IS("spawned-groups")) spawned_groups();
     else if (IS("look-up")) look_up();
     else if (IS("die")) { OK(lib.PMI_Publish_name("ocean", "stale")); _exit(0); }
     else FAIL("there is no case %s", argv[1]);

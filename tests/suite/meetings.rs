@@ -22,6 +22,18 @@ tests!(
         }
     }
 
+    fn a_spawned_job_has_groups_across_nodes() {
+        for launcher in [OpenMpi4, OpenMpi5] {
+            let job = launcher
+                .with(Placement::Blocks(&[2, 1]))
+                .launcher_env("TEST_LIBRARY", LIBRARY)
+                .time_limit(40);
+            let outcome =
+                job.option("-x").option("TEST_LIBRARY").run(&[&client("meetings"), "spawn-groups"])?;
+            outcome.exits(0).is_quiet().prints_times("ok 2/3", 2);
+        }
+    }
+
     fn outsiders_may_have_exited() {
         for launcher in [OpenMpi5, SlurmWire] {
             two_nodes(launcher).run(&[&client("meetings"), "outsider"])?.all_ok().is_quiet();

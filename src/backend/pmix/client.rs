@@ -115,7 +115,7 @@ impl Backend for Client {
     }
 
     fn has_group_barriers(&self) -> bool {
-        groups::is_open_mpis(self.job())
+        groups::has_fences_of_some_ranks(self.job())
     }
 
     fn group_barrier(&self, barrier: &mut GroupBarrier<'_>, delivered: Sink<'_>) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::backend::group::{GroupBarrier, Survey};
 use crate::model::error::Result;
 use crate::model::job::Job;
 use crate::model::record;
-use crate::model::text::short_hash;
+use crate::model::text::{self, short_hash};
 use crate::node::backoff::Backoff;
 use crate::settings::launcher;
 
@@ -25,7 +25,16 @@ use crate::settings::launcher;
 const LOOK_AFTER: Duration = Duration::from_millis(10);
 
 /// Only Open MPI's servers are known to have such fences: Slurm 22.05 mixes them up and hangs, and flux-pmix
-/// refuses those that span nodes. Open MPI 4 names a job by a number, and 5 as in `prterun-host-123@1`.
+/// refuses those that span nodes. In a job that Open MPI 4 has spawned they may end before all have arrived.
+pub fn has_fences_of_some_ranks(job: &Job) -> bool {
+    match text::number::<u32>(&job.name) {
+        // The low half counts the launcher's jobs.
+        Some(number) => is_open_mpis(job) && number & 0xffff == 1,
+        None => is_open_mpis(job),
+    }
+}
+
+/// Open MPI 4 names a job by a number, and 5 as in `prterun-host-123@1`.
 pub fn is_open_mpis(job: &Job) -> bool {
     let name = String::from_utf8_lossy(&job.name);
     let is_fluxs = launcher::variable("FLUX_JOB_ID").is_some_and(|id| id == name);

@@ -3,7 +3,7 @@
 mod client;
 mod versions;
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufReader};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
@@ -15,13 +15,12 @@ use super::client::Client;
 use super::wire1::server::Ending;
 use super::{Front, OWN_FAILURE, Service, Stage};
 use crate::model::error::{Error, Result};
-use crate::settings::launcher::Place;
+use crate::model::job::Job;
 use crate::sys;
 use crate::sys::socket::{self, Socket};
 
 pub struct WireFront {
-    place: Place,
-    is_spawned: bool,
+    job: Job,
     socket: Socket,
     /// Ours to hold only until the program has it.
     programs_end: Option<UnixStream>,
@@ -32,12 +31,12 @@ pub struct WireFront {
 
 impl WireFront {
     pub fn start(service: &Service) -> Result<Self> {
-        Self::start_server(service.clone()).map_err(|error| Error::cannot_start("the PMI server", &error))
+        let job = service.process.session()?.job.clone();
+        Self::start_server(service.clone(), job)
+            .map_err(|error| Error::failed(format!("cannot start the PMI server: {error}")))
     }
 
-    fn start_server(service: Service) -> io::Result<Self> {
-        let place = service.process.observer.identity.place();
-        let is_spawned = service.process.session().is_ok_and(|session| session.job.spawned);
+    fn start_server(service: Service, job: Job) -> io::Result<Self> {
         let (socket, programs_end) = UnixStream::pair()?;
         let socket = Socket::from(OwnedFd::from(socket));
         let client = Arc::new(SocketClient::new(service.process.clone(), socket.try_clone()?));
@@ -48,29 +47,22 @@ impl WireFront {
             serve(&service, requests, servers_client);
             drop(sender);
         })?;
-        Ok(Self { place, is_spawned, socket, programs_end: Some(programs_end), client, served })
+        Ok(Self { job, socket, programs_end: Some(programs_end), client, served })
     }
 }
 
 fn serve(service: &Service, mut requests: BufReader<Socket>, client: Arc<dyn Client>) {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    let process = &service.process;
-    if process.session().is_err() {
-        if !requests.fill_buf().is_ok_and(|request| !request.is_empty()) {
-            return;
-        }
-        if process.observer.own_call("PMI_Init", |call| process.init(call)).is_err() {
-            process.end_job(OWN_FAILURE, b"");
-        }
-    }
     match versions::serve(service, &client, &mut requests) {
         Ok(Ending::HungUp | Ending::Version2) => {}
         Ok(Ending::Abort { code, message }) => {
-            process.traced_abort("PMI_Abort", "code", code, Some(&message))
+            service.process.traced_abort("PMI_Abort", "code", code, Some(&message))
         }
         // The program has died, and its own status says more.
         Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => {}
-        Err(error) => process.abort(OWN_FAILURE, format!("cannot serve the program: {error}").as_bytes()),
+        Err(error) => {
+            service.process.abort(OWN_FAILURE, format!("cannot serve the program: {error}").as_bytes())
+        }
     }
 }
 
@@ -79,9 +71,9 @@ impl Front for WireFront {
         let Some(programs_end) = &self.programs_end else { return };
         socket::set_inheritable(programs_end.as_raw_fd(), true);
         program.env("PMI_FD", programs_end.as_raw_fd().to_string());
-        program.env("PMI_RANK", self.place.rank.to_string());
-        program.env("PMI_SIZE", self.place.size.unwrap_or(1).to_string());
-        if self.is_spawned {
+        program.env("PMI_RANK", self.job.rank.to_string());
+        program.env("PMI_SIZE", self.job.size.to_string());
+        if self.job.spawned {
             program.env("PMI_SPAWNED", "1");
         }
     }

@@ -100,11 +100,7 @@ impl Recorder {
         self.is_wrapper.load(Ordering::Relaxed)
     }
 
-    pub fn is_open(&self) -> bool {
-        self.own.lock().as_ref().is_some_and(|own| own.process.pid == std::process::id())
-    }
-
-    /// Makes a new record.
+    /// Makes a new record, as init begins.
     pub fn open(&self, place: Place) {
         match OwnRecord::create(place, self.is_wrapper()) {
             Ok(own) => *self.own.lock() = Some(own),

@@ -47,7 +47,7 @@ impl Finder {
 
     /// With `PMISHIM_SHARED_DIR`, answers the questions of other nodes from now on.
     pub fn start(self: &Arc<Self>) {
-        if self.settings.shared_dir.is_none() || self.responder.lock().is_some() {
+        if self.settings.shared_dir.is_none() {
             return;
         }
         match Responder::start(self.clone(), remote::poll_period(&self.settings)) {

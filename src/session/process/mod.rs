@@ -91,19 +91,6 @@ impl Process {
         Ok((place.rank, place.size.ok_or_else(not_initialized)?))
     }
 
-    /// Lets `pmishim status` and the other ranks see this one. Init does so at the latest, and finalize ends it.
-    pub fn show_status(&self) {
-        if !self.observer.status.is_open() {
-            self.observer.status.open(self.observer.identity.place());
-        }
-        self.observer.finder.start();
-    }
-
-    fn hide_status(&self) {
-        self.observer.finder.stop();
-        self.observer.status.close();
-    }
-
     /// Joins the job. A second call changes nothing.
     pub fn init(&self, call: &Call<'_>) -> Result<()> {
         const ADVICE: &str = "The file system that holds the launcher's files may be slow";
@@ -119,7 +106,8 @@ impl Process {
         sys::fork::set_connected(true);
         call.enter(None);
         let status = &self.observer.status;
-        self.show_status();
+        status.open(self.observer.identity.place());
+        self.observer.finder.start();
         if !status.is_wrapper() && pause::is_asked(&self.observer.settings, &self.observer.identity) {
             pause::hold_this_process(&self.observer.identity);
         }
@@ -137,8 +125,9 @@ impl Process {
         watch.end(joined.is_ok());
         if joined.is_err() {
             self.observer.watchdog.stop();
+            self.observer.finder.stop();
             status.set_stage(Stage::InitFailed);
-            self.hide_status();
+            status.close();
         }
         match joined {
             Ok(session) => {
@@ -189,7 +178,6 @@ impl Process {
         const ADVICE: &str = "Another thread may still be in a PMI call, or the launcher is waiting for other ranks to finalize";
         let _life_cycle = self.life_cycle.lock();
         let Ok(wait) = self.session().map(|session| session.wait(String::new(), Scope::Job, ADVICE)) else {
-            self.hide_status();
             return Ok(());
         };
         self.observer.watchdog.end_start_up();
@@ -207,7 +195,8 @@ impl Process {
             self.program_has_finalized();
         }
         self.observer.watchdog.stop();
-        self.hide_status();
+        self.observer.finder.stop();
+        self.observer.status.close();
         sys::fork::set_connected(false);
         result
     }

@@ -108,26 +108,10 @@ impl Kind {
     }
 }
 
-/// What a command has shown of its program.
-pub enum Sighting {
-    Client(Box<Client>),
-    /// The program is inside a container's image, or behind another launcher.
-    Concealed,
-    /// There is no sign of a client, or the signs conflict.
-    Nothing,
-}
-
-impl Sighting {
-    pub fn client(&self) -> Option<&Client> {
-        match self {
-            Self::Client(client) => Some(client),
-            Self::Concealed | Self::Nothing => None,
-        }
-    }
-}
-
 /// The client that `command` would start in this process's environment and folder.
-pub fn identify(command: &[OsString]) -> Sighting {
+///
+/// `None` if there is no sign of one, if the signs conflict, or if the program is inside a container's image.
+pub fn identify(command: &[OsString]) -> Option<Client> {
     let mut search = Search::default();
     search.follow(command, &Environment::default());
     search.conclusion()

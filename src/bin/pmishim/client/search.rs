@@ -8,7 +8,7 @@ use super::environment::{Environment, Invocation};
 use super::input::Input;
 use super::linked::{self, Finding};
 use super::object::Object;
-use super::{Client, Kind, Sighting, python, script, wrappers};
+use super::{Client, Kind, python, script, wrappers};
 
 /// How many words may be looked up as programs, and how many programs may be read.
 const MOST_LOOKUPS: u32 = 64;
@@ -19,8 +19,6 @@ pub struct Search {
     clients: Vec<Client>,
     /// Whether some program was met about which nothing can be said.
     is_unclear: bool,
-    /// Whether that is because its files are elsewhere.
-    is_concealed: bool,
     /// From the first step that is a guess, nothing is certain any more.
     has_guessed: bool,
     lookups: u32,
@@ -28,19 +26,16 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn conclusion(mut self) -> Sighting {
-        if self.is_concealed {
-            return Sighting::Concealed;
-        }
-        let Some(first) = self.clients.first() else { return Sighting::Nothing };
+    pub fn conclusion(mut self) -> Option<Client> {
+        let first = self.clients.first()?;
         if self.is_unclear || self.clients.iter().any(|other| other.kind != first.kind) {
-            return Sighting::Nothing;
+            return None;
         }
         let mut client = self.clients.swap_remove(0);
         if self.has_guessed {
             client.is_certain = false;
         }
-        Sighting::Client(Box::new(client))
+        Some(client)
     }
 
     /// For a command that is run as it stands.
@@ -89,7 +84,6 @@ impl Search {
         // A script may load a module that has it, so it need not be on PATH yet.
         if wrappers::hides_its_program(name, arguments) {
             self.is_unclear = true;
-            self.is_concealed = true;
             return true;
         }
         let Some(file) = environment.find_program(word) else { return false };

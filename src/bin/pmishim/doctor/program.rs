@@ -62,7 +62,7 @@ impl Program {
         }
         let mut command = vec![OsString::from(&path)];
         command.extend_from_slice(arguments);
-        let client = client::identify(&command).client().cloned();
+        let client = client::identify(&command);
         // A script may yet change the library path, so a guessed program's libraries prove nothing.
         let (examined, environment) = match &client {
             Some(client) if client.is_certain => (client.file.clone(), client.environment.clone()),

@@ -22,10 +22,6 @@ pub fn prepare(program: &mut Command, identity: &Identity, server: PmixServer) {
         // That component would make a job of one of each rank.
         program.env("OMPI_MCA_schizo", "^orte");
     }
-    if server == PmixServer::LaunchersFirstConnection && !launcher::is_set("PMIX_MCA_gds") {
-        // A rank's later connections, as in a script with two programs, work only with the hash store.
-        program.env("PMIX_MCA_gds", "^ds12");
-    }
     match embedded::unpacked() {
         Ok(folder) => {
             for setting in variables::settings(&folder) {
@@ -45,7 +41,7 @@ pub fn choose_mpich_client(
     client: Option<&Client>,
 ) {
     let has_a_choice = offer.pmix.is_some()
-        || server != PmixServer::Ours
+        || server == PmixServer::Launchers
         || client.is_some_and(|client| client.libpmix.is_some());
     if has_a_choice && !launcher::is_set("MPIR_CVAR_PMI_VERSION") {
         program.env("MPIR_CVAR_PMI_VERSION", if offer.wire { "1" } else { "x" });

@@ -4,10 +4,10 @@ use pmishim::backend::provider::Evidence;
 use pmishim::backend::table;
 use pmishim::front::pmix::Need;
 use pmishim::front::table::Offer;
-use pmishim::settings::launcher::{self, is_set, number};
-use pmishim::settings::{SPAWN_VARIABLE, Settings};
+use pmishim::settings::Settings;
+use pmishim::settings::launcher::{self, is_set};
 
-use crate::client::{Client, Kind, Sighting};
+use crate::client::{Client, Kind};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Serve {
@@ -19,28 +19,7 @@ pub enum Serve {
     Pmix,
 }
 
-/// Whose PMIx server the program gets, if it wants one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PmixServer {
-    Ours,
-    Launchers,
-    /// The same, and its best store is for one connection of each rank. We connect only if the program wants us.
-    LaunchersFirstConnection,
-    /// The same, and the program needs nothing else of us.
-    LaunchersAlone,
-}
-
-/// What our own fronts offer, and whose PMIx server the program gets.
-pub fn choose(serve: Serve, sighting: &Sighting, settings: &Settings) -> (Offer, PmixServer) {
-    let mut offer = choose_protocols(serve, sighting.client());
-    let server = if serve == Serve::Auto { choose_server(sighting, settings) } else { PmixServer::Ours };
-    if server != PmixServer::Ours {
-        offer.pmix = None;
-    }
-    (offer, server)
-}
-
-fn choose_protocols(serve: Serve, client: Option<&Client>) -> Offer {
+pub fn choose(serve: Serve, client: Option<&Client>) -> Offer {
     let need = Need {
         is_sure: serve == Serve::Pmix || client.is_some_and(speaks_only_pmix),
         may_be_partial: !client.is_some_and(|client| client.kind.is_mpi()),
@@ -88,42 +67,44 @@ fn is_set_up_for_libpmi(client: &Client) -> bool {
     is_chosen || (pretends_to_be_flux && client.has_pmix_component("flux"))
 }
 
+/// Whose PMIx server the program gets, if it wants one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PmixServer {
+    Ours,
+    Launchers,
+    /// The same, and the program needs nothing else of us.
+    LaunchersAlone,
+}
+
 /// A launcher's own server offers more than ours: spawn, connections to other jobs, and word of failed ranks.
 /// Slurm's offers none of that. The ranks of a job may run different programs, and must all get the same server.
-fn choose_server(sighting: &Sighting, settings: &Settings) -> PmixServer {
+pub fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer {
     // The last question walks the process tree.
     if launcher::has_slurms_pmix()
-        || sighting.client().is_some_and(has_no_use_for_pmix)
+        || client.is_some_and(has_no_use_for_pmix)
         || !launcher_offers_pmix(settings)
     {
         return PmixServer::Ours;
     }
-    let client = sighting.client().filter(|client| speaks_only_pmix(client));
-    let is_one_program = number("OMPI_NUM_APP_CTX").is_none_or(|count| count == 1);
+    let client = client.filter(|client| speaks_only_pmix(client));
+    let is_one_program = launcher::number("OMPI_NUM_APP_CTX").is_none_or(|count| count == 1);
     let needs_launcher = is_one_program && client.is_some_and(Client::may_reach_other_jobs);
     if is_watched(settings) && !needs_launcher {
         return PmixServer::Ours;
     }
     let starts_bare = client.is_some_and(|client| match client.kind {
         Kind::OpenMpi { major: ..=4 } => is_known_to_open_mpi_4(),
-        Kind::OpenMpi { .. } => !is_known_to_open_mpi_4() || is_one_node_of_open_mpi_4() || needs_launcher,
+        // Under the mpirun of version 4 it starts only on one node.
+        Kind::OpenMpi { .. } => !is_known_to_open_mpi_4() || needs_launcher,
         _ => true,
     });
     let is_certain = client.is_some_and(|client| client.is_certain);
-    if !is_set("PMIX_DSTORE_21_BASE_PATH") {
-        return if starts_bare && is_certain { PmixServer::LaunchersAlone } else { PmixServer::Launchers };
+    // The store of PMIx 3 and 4 admits one connection for each rank: ours or the program's.
+    if is_set("PMIX_DSTORE_21_BASE_PATH") {
+        let steps_aside = starts_bare && is_one_program && (is_certain || needs_launcher);
+        return if steps_aside { PmixServer::LaunchersAlone } else { PmixServer::Ours };
     }
-
-    // That store, of PMIx 3 and 4, admits one connection for each rank: ours or the program's.
-    if starts_bare && is_one_program && (is_certain || needs_launcher) {
-        return PmixServer::LaunchersAlone;
-    }
-    // A container may not see the store's files, and a PMI client has spawned no client of PMIx.
-    let is_container = is_one_program && matches!(sighting, Sighting::Concealed);
-    if is_container || is_set(SPAWN_VARIABLE) || !is_one_node_of_open_mpi_4() {
-        return PmixServer::Ours;
-    }
-    PmixServer::LaunchersFirstConnection
+    if starts_bare && is_certain { PmixServer::LaunchersAlone } else { PmixServer::Launchers }
 }
 
 fn launcher_offers_pmix(settings: &Settings) -> bool {
@@ -132,12 +113,6 @@ fn launcher_offers_pmix(settings: &Settings) -> bool {
 
 pub fn is_known_to_open_mpi_4() -> bool {
     (is_set("OMPI_MCA_orte_hnp_uri") && !is_set("PRTE_LAUNCHED")) || is_set("JSM_JSRUN_PORT")
-}
-
-/// On several nodes its server fails a client without its shared-memory store, such as Open MPI 5, unless mpirun's
-/// own host has ranks: the client gets the next node's ranks as its neighbours. Not every rank can tell that.
-fn is_one_node_of_open_mpi_4() -> bool {
-    is_known_to_open_mpi_4() && number("OMPI_MCA_orte_num_nodes") == Some(1)
 }
 
 /// Whether the user has asked for something that takes our server.
