@@ -1,4 +1,4 @@
-//! Reading the keys of another job, for `PMI2_Job_Connect`.
+//! Meeting another job, and reading its keys for `PMI2_Job_Connect`.
 //!
 //! No launcher offers that, so the keys travel as published names. That is too dear for every job. A rank
 //! offers its puts, at each barrier, only once it has connected to a job itself, or if its parent asked for
@@ -12,13 +12,15 @@ use parking_lot::Mutex;
 
 use super::meeting::board::Board;
 use super::meeting::name_service::{NameService, Names};
-use super::meeting::nowhere_to_meet;
+use super::meeting::{barrier, nowhere_to_meet};
 use super::{Session, absent_key, limits};
+use crate::backend::group::{GroupBarrier, Survey};
 use crate::model::error::{Error, Result, Status};
 use crate::model::job::Spawn;
 use crate::model::record;
 use crate::model::text::{quoted, short_hash, stable_hash};
 use crate::observe::call::Call;
+use crate::observe::watchdog::Scope;
 
 /// The preput key that holds the id which a parent has given this job. No user's key begins with a NUL.
 const ID_KEY: &[u8] = b"\0job.id";
@@ -76,13 +78,56 @@ impl Session {
         if job.is_empty() {
             return Err(Error::quiet(Status::InvalidArg, "the job's id is empty"));
         }
-        if self.shared_dir.is_none() && !self.has_name_service(call) {
-            return Err(nowhere_to_meet("connecting jobs"));
-        }
+        self.check_that_jobs_can_meet(call)?;
         if job != self.own_id(call)? {
             self.connections.jobs.lock().insert(job.to_vec(), true);
         }
         Ok(())
+    }
+
+    fn check_that_jobs_can_meet(&self, call: &Call<'_>) -> Result<()> {
+        if self.shared_dir.is_none() && !self.has_name_service(call) {
+            return Err(nowhere_to_meet("connecting jobs"));
+        }
+        Ok(())
+    }
+
+    /// A barrier of `count` ranks of any jobs, among which this one has `place`. Returns their objects, in order.
+    pub fn meet_jobs(
+        &self,
+        call: &Call<'_>,
+        name: &str,
+        place: u32,
+        count: u32,
+        object: &[u8],
+    ) -> Result<Vec<Vec<u8>>> {
+        const ADVICE: &str = "The other job has not started, has ended, or has not made the matching call";
+        if count == 1 {
+            return Ok(vec![object.to_vec()]);
+        }
+        self.check_that_jobs_can_meet(call)?;
+        let watch = call.blocking(self.wait("for another job".into(), Scope::Node, ADVICE));
+        let members: Vec<u32> = (0..count).collect();
+        let survey = Survey::new(None, None, &members, place);
+        let mut barrier = GroupBarrier {
+            name: format!("jobs{name}"),
+            members: &members,
+            tag: b"",
+            rank: place,
+            object,
+            survey,
+        };
+        let mut objects = Vec::new();
+        let board = NameService(SessionsNames { session: self, call });
+        let mut result = barrier::pass(&board, &mut barrier, &mut |_, object| {
+            objects.push(object.to_vec());
+            Ok(())
+        });
+        if result.is_ok() && objects.len() != members.len() {
+            result = Err(Error::failed("exchanged data is damaged: a job's object is missing"));
+        }
+        watch.end(result.is_ok());
+        result.map(|()| objects)
     }
 
     pub fn disconnect(&self, call: &Call<'_>, job: &[u8]) -> Result<()> {

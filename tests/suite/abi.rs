@@ -46,7 +46,7 @@ fn our_pmix_abi() -> Vec<(String, i64)> {
         App = "pmix_app_t" { argv = "argv", env = "env", cwd = "cwd", maxprocs = "maxprocs", info = "info", ninfo = "ninfo" }
     };
     let constants = constants!(RANK_WILDCARD SUCCESS ERR_UNREACH ERR_INIT ERR_NOT_FOUND ERR_NOT_SUPPORTED OPERATION_SUCCEEDED
-        BOOL STRING SIZE INT INT8 INT16 INT32 INT64 UINT UINT8 UINT16 UINT32 UINT64 BYTE_OBJECT PROC_RANK);
+        BOOL STRING SIZE INT INT8 INT16 INT32 INT64 UINT UINT8 UINT16 UINT32 UINT64 BYTE_OBJECT PROC_RANK PERSIST PERSIST_FIRST_READ);
     structs
         .into_iter()
         .chain(constants)

@@ -39,6 +39,7 @@ mod report;
 mod run;
 mod run_limits;
 mod run_open_mpi;
+mod run_open_mpi_jobs;
 mod run_pmi2;
 mod run_pmix;
 mod run_protocol;

@@ -109,9 +109,9 @@ fn mpich_has(launcher: Launcher, features: &str) -> Test {
     column.has_mpi4py()
 }
 
-fn open_mpi_has(launcher: Launcher) -> Test {
+fn open_mpi_has(launcher: Launcher, features: &str) -> Test {
     let column = Column::open_mpi(launcher);
-    column.has(WITHOUT_SPAWN)?;
+    column.has(features)?;
     column.has_subsets()?;
     column.has_mpi4py()
 }
@@ -138,16 +138,16 @@ tests!(
 
     /// Its spawn sometimes hangs on two nodes, so `run_open_mpi` tests that on one.
     fn open_mpi_under_its_own_launcher() {
-        open_mpi_has(OpenMpi5)?
+        open_mpi_has(OpenMpi5, WITHOUT_SPAWN)?
     }
     fn open_mpi_under_hydra() {
-        open_mpi_has(Hydra5)?
+        open_mpi_has(Hydra5, WITH_SPAWN)?
     }
     fn open_mpi_under_slurms_pmi2() {
-        open_mpi_has(SlurmWire)?
+        open_mpi_has(SlurmWire, WITH_SPAWN)?
     }
     fn open_mpi_under_slurms_pmix() {
-        open_mpi_has(SlurmPmix)?
+        open_mpi_has(SlurmPmix, WITHOUT_SPAWN)?
     }
 
     fn mpichs_spawn_fails_at_once_where_the_launcher_cannot() {

@@ -5,20 +5,20 @@ use crate::harness::{Job, Missing, PMISHIM, Placement, compile, dependency, flag
 use crate::mpi::{built_with, built_with_debians};
 use crate::pairs::on_a_small_machine;
 
-const TWO: Placement = Placement::Blocks(&[2]);
-const THREE: Placement = Placement::Blocks(&[2, 1]);
+pub const TWO: Placement = Placement::Blocks(&[2]);
+pub const THREE: Placement = Placement::Blocks(&[2, 1]);
 /// Runs the program in the variable of this name, where `run` cannot see it.
-const HIDDEN: [&str; 5] = [PMISHIM, "run", "sh", "-c", "exec $(printenv HIDDEN)"];
+pub const HIDDEN: [&str; 5] = [PMISHIM, "run", "sh", "-c", "exec $(printenv HIDDEN)"];
 
 fn version_5() -> Result<String, Missing> {
     Ok(compile("mpi_world", "mpi_world-ompi5", &flags_of("ompi5")?))
 }
 
-fn version_4() -> Result<String, Missing> {
+pub fn version_4() -> Result<String, Missing> {
     Ok(compile("mpi_world", "mpi_world-ompi4", &pkg_config(&["--cflags", "--libs", "ompi-c"])?))
 }
 
-fn job(launcher: Launcher, placement: Placement) -> Job {
+pub fn job(launcher: Launcher, placement: Placement) -> Job {
     on_a_small_machine(launcher.with(placement)).env("OMPI_MCA_pml", "ob1")
 }
 
@@ -102,27 +102,6 @@ tests!(
             .prints_times("3 in both jobs", 3);
     }
 
-    fn version_4_spawns_there_also_when_it_cannot_be_seen() {
-        let program = format!("{} spawn", version_4()?);
-        job(OpenMpi4, TWO).env("HIDDEN", &program).run(&HIDDEN)?.all_ok().prints_times("3 in both jobs", 3);
-    }
-
-    fn version_4_spawns_in_a_launch_of_two_programs() {
-        let rank = [PMISHIM, "run", &version_4()?, "spawn"];
-        let job = job(OpenMpi4, Placement::Blocks(&[1])).launcher_env("OMPI_MCA_pml", "ob1");
-        let outcome = job.run(&[&rank[..], &[":", "-n", "1", "--host", "n1"], &rank[..]].concat())?;
-        outcome.exits(0).prints("ok 1/2").prints_times("3 in both jobs", 3);
-    }
-
-    fn programs_that_cannot_be_seen_start_in_turn_under_version_4() {
-        let programs = [built_with_debians("mpich")?, built_with_debians("ompi-c")?, built_with("ompi5")?];
-        let script = "for program in $(printenv HIDDEN); do $program || exit; done";
-        let job = job(OpenMpi4, TWO).env("HIDDEN", &programs.join(" "));
-        job.run(&[PMISHIM, "run", "sh", "-c", script])?
-            .exits(0)
-            .prints_times("rank 0 of 2, 2 here, sum 1", 3);
-    }
-
     fn version_5_starts_on_several_nodes_under_version_4_when_it_cannot_be_seen() {
         let outcome = job(OpenMpi4, THREE).env("HIDDEN", &built_with("ompi5")?).run(&HIDDEN)?;
         outcome.exits(0).prints("rank 0 of 3, 2 here").prints("rank 2 of 3, 1 here");
@@ -154,11 +133,6 @@ tests!(
             .run(&["sh", "-c", &script])?
             .exits(0)
             .prints_times("rank 0 of 2, 2 here, sum 1", 2);
-    }
-
-    fn spawn_elsewhere_fails_with_the_cause() {
-        let outcome = job(Hydra, TWO).run(&[PMISHIM, "run", &version_5()?, "spawn"])?;
-        outcome.fails().says("the program cannot spawn through pmishim's PMIx server");
     }
 
     fn a_trace_is_had_under_its_own_mpirun_too() {

@@ -5,8 +5,9 @@
 //! | the first wrapper | `job` | What the server is to serve |
 //! | a wrapper | `hello` | Its rank and appnum |
 //! | the server | `ready`, `failed` | The program's variables, or why there is no server |
-//! | the server | `connected`, `finalized`, `abort`, `spawn` | What the program has done |
+//! | the server | `connected`, `finalized`, `abort` | What the program has done |
 //! | the server | `fence`, `offer`, `get`, `publish`, `lookup`, `unpublish` | Work for the session |
+//! | the server | `spawn`, `exchange`, `meet-jobs` | The same, with other jobs |
 //! | a wrapper | `answer` | The outcome of the work with that `id` |
 //! | a wrapper | `all-connected` | Every rank's program has connected to a server |
 //! | the server | `broken` | Why the job cannot go on |
@@ -59,6 +60,10 @@ impl Message {
         values
     }
 
+    pub fn all_messages(&self, name: &str) -> Vec<Self> {
+        self.all(name).into_iter().map(|bytes| Self(bytes.to_vec())).collect()
+    }
+
     pub fn get(&self, name: &str) -> Option<&[u8]> {
         self.all(name).first().copied()
     }
@@ -84,6 +89,13 @@ impl Message {
     /// 0 if the field is absent.
     pub fn number(&self, name: &str) -> u32 {
         self.numbers(name).first().copied().unwrap_or(0)
+    }
+}
+
+/// So that it can be a field of another.
+impl AsRef<[u8]> for Message {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
     }
 }
 

@@ -7,6 +7,7 @@
 mod channel;
 mod requests;
 pub mod server;
+mod spawn;
 mod start;
 mod variables;
 mod wrapper;

@@ -3,6 +3,8 @@
 use std::ffi::c_int;
 
 use super::channel::Message;
+use super::spawn;
+use crate::front::Service;
 use crate::model::error::{Error, Result, Status};
 use crate::model::job::Group;
 use crate::observe::call::Call;
@@ -10,7 +12,8 @@ use crate::session::{Process, Session};
 use crate::sys::pmix::types;
 
 /// Returns the values of the answer.
-pub fn carry_out(process: &Process, request: &Message) -> Result<Vec<Vec<u8>>> {
+pub fn carry_out(service: &Service, request: &Message) -> Result<Vec<Vec<u8>>> {
+    let process = &service.process;
     let keys = request.all("key");
     let first_key = [("key", request.bytes("key").into())];
     match request.kind().as_str() {
@@ -51,6 +54,19 @@ pub fn carry_out(process: &Process, request: &Message) -> Result<Vec<Vec<u8>>> {
             }
             Ok(found)
         }),
+        "spawn" => Ok(vec![spawn::carry_out(service, request)?]),
+        "exchange" => process.call("PMIx_Lookup", &[], |session, call| {
+            let place = request.number("place");
+            let mut values =
+                session.meet_jobs(call, &request.text("name"), place, 2, request.bytes("data"))?;
+            values.remove(place as usize);
+            Ok(values)
+        }),
+        "meet-jobs" => {
+            process.call("PMIx_Connect", &[("jobs", request.number("jobs").into())], |session, call| {
+                Ok(vec![meet_jobs(session, call, request)?])
+            })
+        }
         kind => Err(Error::failed(format!("the node's PMIx server asks for {kind:?}, which is unknown"))),
     }
 }
@@ -89,6 +105,22 @@ fn fence(session: &Session, call: &Call<'_>, request: &Message) -> Result<Vec<Ve
         }
     }
     Ok(blobs)
+}
+
+/// Each job's first leader gathers its nodes' data, meets the other jobs', and hands all of it back.
+fn meet_jobs(session: &Session, call: &Call<'_>, request: &Message) -> Result<Vec<u8>> {
+    let name = request.text("name");
+    let job_place = request.number("place");
+    let leaders = request.numbers("leaders");
+    let place = leaders.iter().position(|&leader| leader == session.job.rank).unwrap_or(0) as u32;
+    let count = leaders.len() as u32;
+    let own_job =
+        session.meet_jobs(call, &format!("{name}.{job_place}.in"), place, count, request.bytes("data"))?;
+    let mut all = Vec::new();
+    if place == 0 {
+        all = session.meet_jobs(call, &name, job_place, request.number("jobs"), &own_job.concat())?.concat();
+    }
+    Ok(session.meet_jobs(call, &format!("{name}.{job_place}.out"), place, count, &all)?.concat())
 }
 
 /// Leaves the program's data for other nodes to [`get`] after the next barrier.

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use super::channel::{Channel, Message};
-use super::{Need, server};
+use super::{Need, server, spawn};
 use crate::backend::{pmix, provider::Provider};
 use crate::front::Service;
 use crate::model::error::{Error, Result};
@@ -142,7 +142,7 @@ fn describe_job(session: &Session, call: &Call<'_>, settings: &Settings, need: &
     };
     let patience = if need.is_sure { PATIENCE_IF_SURE } else { PATIENCE_IF_UNSURE };
     let mut message = Message::new("job")
-        .with("namespace", format!("pmishim.{}", short_hash(&job.name)))
+        .with("namespace", spawn::own_namespace(session, call)?)
         .with_number("rank", job.rank)
         .with_number("universe size", job.universe_size)
         .with_numbers("nodes", &nodes)

@@ -29,6 +29,24 @@ const BACKING_FOLDERS: [&str; 4] = [
     "OMPI_MCA_osc_sm_backing_directory",
 ];
 
+/// Open MPI gives a spawned program all its own settings. That holds for `NAME=value` unless it describes this job.
+pub fn is_for_spawned_job(variable: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(variable);
+    let Some((name, _)) = text.split_once('=') else { return false };
+    if BACKING_FOLDERS.contains(&name) {
+        return launcher::is_set(name);
+    }
+    // Omni-Path connects only jobs with the same key.
+    if name == "OMPI_MCA_orte_precondition_transports" {
+        return true;
+    }
+    let is_launchers = name.starts_with("OMPI_MCA_orte_") || name.starts_with("OMPI_MCA_ess");
+    !is_launchers
+        && !OUTER_LAUNCHERS.contains(&name)
+        && !launcher::is_pmix_contact(name)
+        && !name.starts_with('-')
+}
+
 pub fn folder(ready: &Message) -> PathBuf {
     OsStr::from_bytes(ready.bytes("folder")).into()
 }

@@ -108,10 +108,6 @@ impl Wrapper {
                 let (code, text) = (message.number("code") as i32, message.bytes("message"));
                 self.service.process.traced_abort("PMIx_Abort", "code", code, Some(text))
             }
-            "spawn" => log::error!(
-                "the program cannot spawn through pmishim's PMIx server. Open MPI can under its own mpirun, \
-                 where `pmishim run` steps aside for a program that it recognises"
-            ),
             "broken" => self.end_job(&message.text("reason")),
             "fence" if message.get("members").is_none() => self.barriers.push(message),
             "offer" => requests::offer(&self.service.process, &message),
@@ -148,7 +144,7 @@ impl Wrapper {
 
     fn answer(&self, request: &Message) {
         let mut answer = Message::new("answer").with_number("id", request.number("id"));
-        match requests::carry_out(&self.service.process, request) {
+        match requests::carry_out(&self.service, request) {
             Ok(values) => values.iter().for_each(|value| answer.add("value", value)),
             // Open MPI would go on without the data, or print a page that does not name the cause.
             Err(_) if request.kind() == "fence" && request.get("members").is_none() => {

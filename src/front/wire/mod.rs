@@ -33,7 +33,7 @@ impl WireFront {
     pub fn start(service: &Service) -> Result<Self> {
         let job = service.process.session()?.job.clone();
         Self::start_server(service.clone(), job)
-            .map_err(|error| Error::failed(format!("cannot start the PMI server: {error}")))
+            .map_err(|error| Error::cannot_start("the PMI server", &error))
     }
 
     fn start_server(service: Service, job: Job) -> io::Result<Self> {

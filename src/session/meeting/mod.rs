@@ -7,7 +7,7 @@
 //! 3. the launcher's name service;
 //! 4. the job's place in `PMISHIM_SHARED_DIR`.
 
-mod barrier;
+pub(super) mod barrier;
 pub(super) mod board;
 pub(super) mod name_service;
 

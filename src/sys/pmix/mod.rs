@@ -1,13 +1,16 @@
 //! A libpmix that was loaded at run time.
 
+mod arguments;
 mod client;
 mod functions;
 mod info_list;
+mod job_upcalls;
 pub mod replies;
 mod server;
 pub mod types;
 mod upcalls;
 
+pub use self::arguments::{Application, Peer, Published};
 pub use self::client::{Client, PendingFence, SpawnedApp};
 pub use self::functions::{Failure, Version};
 pub use self::info_list::InfoList;

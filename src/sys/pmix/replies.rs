@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
-use super::InfoList;
 use super::types::{self, Info, Pdata, Proc, Value};
+use super::{InfoList, Published};
 use crate::sys::c_text::Strings;
 
 type Release = unsafe extern "C" fn(*mut c_void);
@@ -14,6 +14,7 @@ pub(super) type DataCallback =
 pub(super) type InfoCallback =
     unsafe extern "C" fn(c_int, *const Info, usize, *mut c_void, Release, *mut c_void);
 pub(super) type LookupCallback = unsafe extern "C" fn(c_int, *const Pdata, usize, *mut c_void);
+pub(super) type SpawnCallback = unsafe extern "C" fn(c_int, *const u8, *mut c_void);
 
 /// A callback of libpmix's, with its argument.
 pub struct Reply<F> {
@@ -28,6 +29,7 @@ pub type StatusReply = Reply<StatusCallback>;
 pub type DataReply = Reply<DataCallback>;
 pub type InfoReply = Reply<InfoCallback>;
 pub type LookupReply = Reply<LookupCallback>;
+pub type SpawnReply = Reply<SpawnCallback>;
 
 /// # Safety
 /// `owner` must come from a `Box<T>` that was given up.
@@ -40,6 +42,14 @@ impl StatusReply {
     pub fn send(self, status: c_int) {
         // SAFETY: the callback gets its own state, once.
         unsafe { (self.callback)(status, self.state) }
+    }
+}
+
+impl SpawnReply {
+    pub fn send(self, status: c_int, namespace: &[u8]) {
+        let job = Proc::new(namespace, types::RANK_WILDCARD);
+        // SAFETY: the callback gets its own state, once, and copies the name before it returns.
+        unsafe { (self.callback)(status, job.nspace.as_ptr(), self.state) }
     }
 }
 
@@ -63,12 +73,12 @@ impl InfoReply {
 }
 
 impl LookupReply {
-    /// `found` has keys with their texts, which `publisher` is said to have published.
-    pub fn send(self, publisher: Proc, found: &[(Vec<u8>, Vec<u8>)]) {
+    /// `publisher` is said to have published what was `found`.
+    pub fn send(self, publisher: Proc, found: &[Published]) {
         let mut strings = Strings::default();
         let mut entries = Vec::new();
-        for (key, text) in found {
-            let value = Value::string(strings.add(text));
+        for Published { key, value, is_text } in found {
+            let value = if *is_text { Value::string(strings.add(value)) } else { Value::object(value) };
             entries.push(Pdata { proc: publisher, key: types::key_field(key), value });
         }
         let (status, start) = if found.is_empty() {

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 use super::functions::{Result, functions};
 use super::types::{self, Info, Proc, Value};
 use super::upcalls::{self, HOST, Host};
-use super::{InfoList, Upcall};
+use super::{InfoList, Upcall, job_upcalls};
 use crate::sys::loader::Library;
 use crate::sys::queue::Queue;
 
@@ -28,6 +28,24 @@ functions! {
     PMIx_Store_internal(proc: *const Proc, key: *const c_char, value: *const Value);
 }
 
+/// `pmix_server_module_t`, with spare slots for later versions.
+fn module() -> [*const c_void; 64] {
+    let mut slots = [ptr::null(); 64];
+    slots[0] = upcalls::client_connected as _;
+    slots[1] = upcalls::client_finalized as _;
+    slots[2] = upcalls::abort as _;
+    slots[3] = upcalls::fence as _;
+    slots[4] = upcalls::direct_modex as _;
+    slots[5] = upcalls::publish as _;
+    slots[6] = upcalls::lookup as _;
+    slots[7] = upcalls::unpublish as _;
+    slots[8] = job_upcalls::spawn as _;
+    slots[9] = job_upcalls::connect as _;
+    slots[10] = job_upcalls::connect as _;
+    slots[25] = upcalls::group as _;
+    slots
+}
+
 /// It serves until the process exits.
 pub struct Server {
     functions: Functions,
@@ -47,8 +65,7 @@ impl Server {
         let options = options.as_slice();
         // SAFETY: libpmix copies the module, whose slots have the types of its header, or ignore trailing
         // arguments. The array is as long as stated.
-        unsafe { functions.PMIx_server_init(upcalls::module().as_ptr(), options.as_ptr(), options.len()) }
-            .check()?;
+        unsafe { functions.PMIx_server_init(module().as_ptr(), options.as_ptr(), options.len()) }.check()?;
         Ok(Self { functions, job: Proc::new(namespace, types::RANK_WILDCARD) })
     }
 
@@ -74,6 +91,25 @@ impl Server {
             }
         }
         Ok(())
+    }
+
+    /// For a job that has no rank on this server.
+    pub fn register_other_job(&self, namespace: &[u8], data: &InfoList) -> Result<()> {
+        let job = Proc::new(namespace, types::RANK_WILDCARD);
+        let (name, data) = (job.nspace.as_ptr(), data.as_slice());
+        let (no_callback, nothing) = (ptr::null(), ptr::null_mut());
+        // SAFETY: the call blocks, so its arguments outlive it.
+        unsafe {
+            self.functions.PMIx_server_register_nspace(
+                name,
+                0,
+                data.as_ptr(),
+                data.len(),
+                no_callback,
+                nothing,
+            )
+        }
+        .check()
     }
 
     /// The `NAME=value` entries by which `rank` finds this server.

@@ -6,6 +6,7 @@ pub const RANK_WILDCARD: u32 = u32::MAX - 1;
 pub const RANK_LOCAL_NODE: u32 = u32::MAX - 2;
 pub const RANK_LOCAL_PEERS: u32 = u32::MAX - 4;
 pub const SCOPE_GLOBAL: u8 = 3;
+pub const PERSIST_FIRST_READ: i64 = 1;
 
 pub const SUCCESS: c_int = 0;
 pub const ERROR: c_int = -1;
@@ -33,6 +34,7 @@ pub const UINT64: u16 = 15;
 pub const PROC: u16 = 22;
 pub const INFO: u16 = 24;
 pub const BYTE_OBJECT: u16 = 27;
+pub const PERSIST: u16 = 30;
 pub const DATA_ARRAY: u16 = 39;
 pub const PROC_RANK: u16 = 40;
 
@@ -178,7 +180,7 @@ impl Value {
         // SAFETY: the type tag says which member is set.
         unsafe {
             match (*value).kind {
-                BOOL | INT8 | UINT8 => Datum::Number((*value).data.flag.into()),
+                BOOL | INT8 | UINT8 | PERSIST => Datum::Number((*value).data.flag.into()),
                 INT16 | UINT16 => Datum::Number((*value).data.uint16.into()),
                 INT | INT32 | UINT | UINT32 | PROC_RANK => Datum::Number((*value).data.int32.into()),
                 SIZE | INT64 | UINT64 => Datum::Number((*value).data.int64),

@@ -2,12 +2,13 @@
 //! copies its arguments and hands them on.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::slice;
 use std::sync::OnceLock;
-use std::{ptr, slice};
 
+use super::arguments::{Application, Peer, Published};
 use super::replies::{
-    DataCallback, DataReply, InfoCallback, InfoReply, LookupCallback, LookupReply, Reply, StatusCallback,
-    StatusReply,
+    DataCallback, DataReply, InfoCallback, InfoReply, LookupCallback, LookupReply, Reply, SpawnReply,
+    StatusCallback, StatusReply,
 };
 use super::types::{self, Datum, Info, Proc, Value};
 use crate::sys::c_text::until_nul;
@@ -32,14 +33,25 @@ pub enum Upcall {
         data: Option<Vec<u8>>,
         reply: DataReply,
     },
+    /// The same for a fence of several jobs, which does not collect.
+    FenceOfJobs {
+        peers: Vec<Peer>,
+        reply: DataReply,
+    },
+    /// The same for a connect or a disconnect.
+    Connect {
+        peers: Vec<Peer>,
+        reply: StatusReply,
+    },
     /// No fence has brought the data of a rank on another node.
     Get {
-        rank: u32,
+        peer: Peer,
         reply: DataReply,
     },
     Publish {
         rank: u32,
-        texts: Vec<(Vec<u8>, Vec<u8>)>,
+        entries: Vec<Published>,
+        is_for_one_reader: bool,
         reply: StatusReply,
     },
     Lookup {
@@ -52,9 +64,10 @@ pub enum Upcall {
         keys: Vec<Vec<u8>>,
         reply: StatusReply,
     },
-    /// It has been refused already.
     Spawn {
         rank: u32,
+        applications: Vec<Application>,
+        reply: SpawnReply,
     },
     /// All of this node's members of a new group have arrived.
     Group {
@@ -72,23 +85,7 @@ pub(super) struct Host {
 /// A process can be only one server.
 pub(super) static HOST: OnceLock<Host> = OnceLock::new();
 
-/// `pmix_server_module_t`, with spare slots for later versions.
-pub(super) fn module() -> [*const c_void; 64] {
-    let mut slots = [ptr::null(); 64];
-    slots[0] = client_connected as _;
-    slots[1] = client_finalized as _;
-    slots[2] = abort as _;
-    slots[3] = fence as _;
-    slots[4] = direct_modex as _;
-    slots[5] = publish as _;
-    slots[6] = lookup as _;
-    slots[7] = unpublish as _;
-    slots[8] = spawn as _;
-    slots[25] = group as _;
-    slots
-}
-
-fn hand_on(upcall: Upcall) -> c_int {
+pub(super) fn hand_on(upcall: Upcall) -> c_int {
     let Some(host) = HOST.get() else { return types::ERR_INIT };
     (host.handle)(upcall);
     types::SUCCESS
@@ -96,12 +93,12 @@ fn hand_on(upcall: Upcall) -> c_int {
 
 /// An array that libpmix passes, which may be NULL if it is empty.
 #[repr(transparent)]
-struct Array<T>(*const T);
+pub(super) struct Array<T>(pub *const T);
 
 impl<T> Array<T> {
     /// # Safety
     /// `count` must be the length that came with it.
-    unsafe fn items(&self, count: usize) -> &[T] {
+    pub unsafe fn items(&self, count: usize) -> &[T] {
         // SAFETY: the caller's promise.
         if self.0.is_null() { &[] } else { unsafe { slice::from_raw_parts(self.0, count) } }
     }
@@ -121,7 +118,7 @@ fn ranks_of(procs: &[Proc]) -> Option<Vec<u32>> {
 
 /// # Safety
 /// `text` must be NULL or a C string.
-unsafe fn copy_bytes(text: *const c_char) -> Vec<u8> {
+pub(super) unsafe fn copy_bytes(text: *const c_char) -> Vec<u8> {
     // SAFETY: the caller's promise.
     if text.is_null() { Vec::new() } else { unsafe { CStr::from_ptr(text) }.to_bytes().to_vec() }
 }
@@ -140,22 +137,27 @@ pub(super) unsafe fn copy_list(mut list: *const *const c_char) -> Vec<Vec<u8>> {
     texts
 }
 
-extern "C" fn client_connected(proc: &Proc) -> c_int {
+pub(super) extern "C" fn client_connected(proc: &Proc) -> c_int {
     hand_on(Upcall::Connected { rank: proc.rank });
     types::OPERATION_SUCCEEDED
 }
 
-extern "C" fn client_finalized(proc: &Proc) -> c_int {
+pub(super) extern "C" fn client_finalized(proc: &Proc) -> c_int {
     hand_on(Upcall::Finalized { rank: proc.rank });
     types::OPERATION_SUCCEEDED
 }
 
-unsafe extern "C" fn abort(proc: &Proc, _: *mut c_void, code: c_int, message: *const c_char) -> c_int {
+pub(super) unsafe extern "C" fn abort(
+    proc: &Proc,
+    _: *mut c_void,
+    code: c_int,
+    message: *const c_char,
+) -> c_int {
     // SAFETY: libpmix passes NULL or a C string.
     hand_on(Upcall::Abort { rank: proc.rank, code, message: unsafe { copy_bytes(message) } })
 }
 
-unsafe extern "C" fn fence(
+pub(super) unsafe extern "C" fn fence(
     procs: Array<Proc>,
     proc_count: usize,
     infos: Array<Info>,
@@ -168,7 +170,6 @@ unsafe extern "C" fn fence(
     // SAFETY: each array came with its length.
     let (procs, infos, bytes) =
         unsafe { (procs.items(proc_count), infos.items(info_count), blob.items(size)) };
-    let Some(ranks) = ranks_of(procs) else { return types::ERR_NOT_SUPPORTED };
     let mut data = None;
     for info in infos {
         // SAFETY: libpmix has filled the value.
@@ -177,46 +178,55 @@ unsafe extern "C" fn fence(
             data = Some(bytes.to_vec());
         }
     }
+    let reply = Reply { callback, state };
+    let upcall = match ranks_of(procs) {
+        Some(ranks) => Upcall::Fence { ranks, data, reply },
+        None if data.is_none() => Upcall::FenceOfJobs { peers: procs.iter().map(Peer::of).collect(), reply },
+        None => return types::ERR_NOT_SUPPORTED,
+    };
     // SAFETY: the blob comes from malloc, and is the host's once it accepts the fence.
     unsafe { libc::free(blob.0.cast_mut().cast()) };
-    hand_on(Upcall::Fence { ranks, data, reply: Reply { callback, state } })
+    hand_on(upcall)
 }
 
-extern "C" fn direct_modex(
+pub(super) extern "C" fn direct_modex(
     proc: &Proc,
     _: Array<Info>,
     _: usize,
     callback: DataCallback,
     state: *mut c_void,
 ) -> c_int {
-    match ranks_of(slice::from_ref(proc)) {
-        Some(_) => hand_on(Upcall::Get { rank: proc.rank, reply: Reply { callback, state } }),
-        None => types::ERR_NOT_FOUND,
-    }
+    hand_on(Upcall::Get { peer: Peer::of(proc), reply: Reply { callback, state } })
 }
 
-unsafe extern "C" fn publish(
+pub(super) unsafe extern "C" fn publish(
     proc: &Proc,
     infos: Array<Info>,
     count: usize,
     callback: StatusCallback,
     state: *mut c_void,
 ) -> c_int {
-    let mut texts = Vec::new();
+    let mut entries = Vec::new();
+    let mut is_for_one_reader = false;
     // SAFETY: the array came with its length.
     for info in unsafe { infos.items(count) } {
         let key = until_nul(&info.key);
         // SAFETY: libpmix has filled the value.
         match unsafe { Value::copy(&info.value) } {
+            Datum::Number(types::PERSIST_FIRST_READ) if key == b"pmix.persist" => is_for_one_reader = true,
             _ if key.starts_with(b"pmix.") => {}
-            Datum::Bytes(text) if info.value.kind == types::STRING => texts.push((key.to_vec(), text)),
+            Datum::Bytes(value) => entries.push(Published {
+                key: key.to_vec(),
+                value,
+                is_text: info.value.kind == types::STRING,
+            }),
             _ => return types::ERR_NOT_SUPPORTED,
         }
     }
-    hand_on(Upcall::Publish { rank: proc.rank, texts, reply: Reply { callback, state } })
+    hand_on(Upcall::Publish { rank: proc.rank, entries, is_for_one_reader, reply: Reply { callback, state } })
 }
 
-unsafe extern "C" fn lookup(
+pub(super) unsafe extern "C" fn lookup(
     proc: &Proc,
     keys: *const *const c_char,
     _: Array<Info>,
@@ -232,7 +242,7 @@ unsafe extern "C" fn lookup(
     hand_on(Upcall::Lookup { rank: proc.rank, keys, reply: Reply { callback, state } })
 }
 
-unsafe extern "C" fn unpublish(
+pub(super) unsafe extern "C" fn unpublish(
     proc: &Proc,
     keys: *const *const c_char,
     _: Array<Info>,
@@ -249,12 +259,7 @@ unsafe extern "C" fn unpublish(
     hand_on(Upcall::Unpublish { rank: proc.rank, keys, reply: Reply { callback, state } })
 }
 
-extern "C" fn spawn(proc: &Proc) -> c_int {
-    hand_on(Upcall::Spawn { rank: proc.rank });
-    types::ERR_NOT_SUPPORTED
-}
-
-unsafe extern "C" fn group(
+pub(super) unsafe extern "C" fn group(
     operation: c_int,
     name: *const c_char,
     procs: Array<Proc>,

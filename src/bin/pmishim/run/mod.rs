@@ -12,6 +12,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use pmishim::front::{self, Front, OWN_FAILURE, Service, Stage};
+use pmishim::model::error::Error;
 use pmishim::model::text::quoted;
 use pmishim::observe::identity::Identity;
 use pmishim::observe::pause;
@@ -65,19 +66,14 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     let client = client::identify(&options.command);
     let client = client.as_ref();
     settings.appnum = options.appnum;
-    let server =
-        if options.serve == Serve::Auto { offer::choose_server(client, &settings) } else { PmixServer::Ours };
+    let (offer, server) = offer::choose(options.serve, client, &settings);
     if server != PmixServer::Ours && offer::is_watched(&settings) {
         say_that_it_is_not_watched(&options.command[0], &settings);
     }
     if server == PmixServer::LaunchersAlone {
         return step_aside(&options.command, &settings, inherited);
     }
-    let mut offer = offer::choose(options.serve, client);
     settings.rank_connects_twice = offer.pmix.as_ref().is_some_and(|need| need.is_sure);
-    if server == PmixServer::Launchers {
-        offer.pmix = None;
-    }
     settings.appnum = options.appnum.or_else(multi_prog::appnum);
     let process = Arc::new(Process::new(settings));
     process.observer.status.become_wrapper();
@@ -92,9 +88,6 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     };
     let mut fronts = match front::table::start_all(&service, &offer) {
         Ok(fronts) => fronts,
-        Err(error) if error.message.contains("os error") => {
-            fail(&process, OWN_FAILURE, &with_limits(&error.message))
-        }
         Err(error) => fail(&process, OWN_FAILURE, &error.message),
     };
     let mut command = command_of(&options.command);
@@ -172,9 +165,7 @@ fn join(process: &Arc<Process>) -> Option<u32> {
         // The back end's threads inherit that thread's mask, and so leave the signals to this one.
         match sys::thread::spawn("pmishim-init", init) {
             Ok(thread) => _ = thread.join(),
-            Err(error) => {
-                process.observer.identity.say(&with_limits(&format!("cannot start a thread: {error}")))
-            }
+            Err(error) => process.observer.identity.say(&Error::cannot_start("a thread", &error).message),
         }
     }
     Some(process.session().ok()?.job.size)
@@ -219,15 +210,11 @@ fn fail_to_start(process: &Process, program: &OsString, error: &io::Error) -> ! 
         Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => fail(
             process,
             OWN_FAILURE,
-            &with_limits(&format!("cannot start a process for {program}: {error}")),
+            &Error::cannot_start(&format!("a process for {program}"), error).message,
         ),
         Some(libc::ENOENT) => fail(process, NOT_FOUND, &format!("cannot run {program}: {error}")),
         _ => fail(process, CANNOT_EXECUTE, &format!("cannot run {program}: {error}")),
     }
-}
-
-fn with_limits(message: &str) -> String {
-    format!("{message}. Check the limits on processes, memory and files (ulimit -u, -v and -n)")
 }
 
 /// The other ranks would wait for this one, so the whole job ends.

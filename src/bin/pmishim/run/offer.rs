@@ -19,7 +19,17 @@ pub enum Serve {
     Pmix,
 }
 
-pub fn choose(serve: Serve, client: Option<&Client>) -> Offer {
+/// What our own fronts offer, and whose PMIx server the program gets.
+pub fn choose(serve: Serve, client: Option<&Client>, settings: &Settings) -> (Offer, PmixServer) {
+    let mut offer = choose_protocols(serve, client);
+    let server = if serve == Serve::Auto { choose_server(client, settings) } else { PmixServer::Ours };
+    if server != PmixServer::Ours {
+        offer.pmix = None;
+    }
+    (offer, server)
+}
+
+fn choose_protocols(serve: Serve, client: Option<&Client>) -> Offer {
     let need = Need {
         is_sure: serve == Serve::Pmix || client.is_some_and(speaks_only_pmix),
         may_be_partial: !client.is_some_and(|client| client.kind.is_mpi()),
@@ -76,9 +86,9 @@ pub enum PmixServer {
     LaunchersAlone,
 }
 
-/// A launcher's own server offers more than ours: spawn, connections to other jobs, and word of failed ranks.
+/// A launcher's own server offers more than ours: shared memory with spawned jobs, and word of failed ranks.
 /// Slurm's offers none of that. The ranks of a job may run different programs, and must all get the same server.
-pub fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer {
+fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer {
     // The last question walks the process tree.
     if launcher::has_slurms_pmix()
         || client.is_some_and(has_no_use_for_pmix)
@@ -94,7 +104,7 @@ pub fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer
     }
     let starts_bare = client.is_some_and(|client| match client.kind {
         Kind::OpenMpi { major: ..=4 } => is_known_to_open_mpi_4(),
-        // Under the mpirun of version 4 it starts only on one node.
+        // Under the mpirun of version 4 it gets the wrong neighbours, unless mpirun's own host has ranks.
         Kind::OpenMpi { .. } => !is_known_to_open_mpi_4() || needs_launcher,
         _ => true,
     });

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::c_int;
 
 use super::job::Job;
+use super::other_jobs::{self, OtherJobs};
 use super::wrappers::Wrappers;
 use crate::front::pmix::channel::Message;
+use crate::front::pmix::spawn;
 use crate::model::text::{short_hash, stable_hash};
-use crate::sys::pmix::replies::{DataReply, InfoReply, LookupReply, StatusReply};
+use crate::sys::pmix::replies::{DataReply, InfoReply, LookupReply, SpawnReply, StatusReply};
 use crate::sys::pmix::types::{self, Proc};
-use crate::sys::pmix::{InfoList, Server, Upcall};
+use crate::sys::pmix::{InfoList, Peer, Published, Server, Upcall};
 
 #[derive(Default)]
 pub struct Collectives {
@@ -19,6 +21,7 @@ pub struct Collectives {
     counts: HashMap<String, u32>,
     /// For each local rank, a hash of its data as other nodes know it, and whether they have to get it.
     shared: HashMap<u32, (u128, bool)>,
+    other_jobs: OtherJobs,
 }
 
 enum Pending {
@@ -31,6 +34,11 @@ enum Pending {
     },
     Status(StatusReply),
     Lookup(LookupReply),
+    /// With the key that is looked up, and the kind of its value.
+    Exchange(LookupReply, Published),
+    Spawn(SpawnReply),
+    /// The answer has the data of other jobs, and what follows it has no use for that.
+    Jobs(Box<Pending>),
 }
 
 /// One collective call among some ranks.
@@ -38,6 +46,17 @@ struct Meeting {
     members: Vec<u32>,
     /// The same on all nodes, and never used again.
     name: String,
+}
+
+impl Meeting {
+    /// The first member on each node, by node.
+    fn leaders(&self, job: &Job) -> BTreeMap<u32, u32> {
+        let mut leaders = BTreeMap::new();
+        for &rank in &self.members {
+            leaders.entry(job.node_of(rank)).or_insert(rank);
+        }
+        leaders
+    }
 }
 
 impl Collectives {
@@ -67,30 +86,54 @@ impl Collectives {
                     Pending::Group { reply, members: ranks, context },
                 );
             }
-            Upcall::Get { rank, reply } => match wrappers.present().first() {
-                Some(&asked) if rank < job.size() => {
-                    let request = Message::new("get").with_number("rank", rank);
+            Upcall::FenceOfJobs { peers, reply } => {
+                self.meet_jobs(job, server, wrappers, peers, Pending::Data(reply, Vec::new()));
+            }
+            Upcall::Connect { peers, reply } => {
+                self.meet_jobs(job, server, wrappers, peers, Pending::Status(reply))
+            }
+            Upcall::Spawn { rank, applications, reply } => {
+                self.ask(job, wrappers, rank, spawn::request(&applications), Pending::Spawn(reply));
+            }
+            Upcall::Get { peer, reply } if peer.namespace != job.namespace => {
+                match self.other_jobs.data_of(&peer) {
+                    Some(data) => reply.send(types::SUCCESS, data.to_vec()),
+                    None => reply.send(types::ERR_NOT_FOUND, Vec::new()),
+                }
+            }
+            Upcall::Get { peer, reply } => match wrappers.present().first() {
+                Some(&asked) if peer.rank < job.size() => {
+                    let request = Message::new("get").with_number("rank", peer.rank);
                     self.ask(job, wrappers, asked, request, Pending::Data(reply, Vec::new()));
                 }
                 _ => reply.send(types::ERR_NOT_FOUND, Vec::new()),
             },
-            Upcall::Publish { rank, texts, reply } => {
+            Upcall::Publish { rank, entries, is_for_one_reader, reply } => {
+                if is_for_one_reader && entries.len() == 1 && self.other_jobs.keep_half(&entries[0]) {
+                    return reply.send(types::SUCCESS);
+                }
                 let mut request = Message::new("publish");
-                for (key, text) in texts {
-                    request = request.with("key", key).with("text", text);
+                for entry in entries {
+                    if !entry.is_text {
+                        return reply.send(types::ERR_NOT_SUPPORTED);
+                    }
+                    request = request.with("key", entry.key).with("text", entry.value);
                 }
                 self.ask(job, wrappers, rank, request, Pending::Status(reply));
             }
             Upcall::Lookup { rank, keys, reply } => {
+                if let [key] = &keys[..]
+                    && let Some((request, is_text)) = self.other_jobs.exchange_request(key)
+                {
+                    let wanted = Published { key: key.clone(), value: Vec::new(), is_text };
+                    return self.ask(job, wrappers, rank, request, Pending::Exchange(reply, wanted));
+                }
                 self.ask(job, wrappers, rank, with_keys("lookup", &keys), Pending::Lookup(reply));
             }
             Upcall::Unpublish { rank, keys, reply } => {
                 self.ask(job, wrappers, rank, with_keys("unpublish", &keys), Pending::Status(reply));
             }
-            Upcall::Connected { .. }
-            | Upcall::Finalized { .. }
-            | Upcall::Abort { .. }
-            | Upcall::Spawn { .. } => {}
+            Upcall::Connected { .. } | Upcall::Finalized { .. } | Upcall::Abort { .. } => {}
         }
     }
 
@@ -153,10 +196,7 @@ impl Collectives {
         data: Option<Vec<u8>>,
         pending: Pending,
     ) {
-        let mut leaders: BTreeMap<u32, u32> = BTreeMap::new();
-        for &rank in &meeting.members {
-            leaders.entry(job.node_of(rank)).or_insert(rank);
-        }
+        let mut leaders = meeting.leaders(job);
         let Some(leader) = leaders.remove(&job.own_node) else { return };
         let others: Vec<u32> = leaders.into_values().collect();
         request.add("name", &meeting.name);
@@ -178,6 +218,31 @@ impl Collectives {
         self.ask(job, wrappers, leader, request, pending);
     }
 
+    fn meet_jobs(
+        &mut self,
+        job: &Job,
+        server: &Server,
+        wrappers: &Wrappers,
+        peers: Vec<Peer>,
+        pending: Pending,
+    ) {
+        let mut own_ranks = Vec::new();
+        for peer in &peers {
+            if peer.namespace == job.namespace {
+                own_ranks.push(peer.rank);
+            }
+        }
+        let Some(meeting) = self.next_meeting(job, &own_ranks, b"\0jobs") else {
+            return pending.finish(job, types::ERR_BAD_PARAM, &[]);
+        };
+        let leaders: Vec<u32> = meeting.leaders(job).into_values().collect();
+        let mut local_ranks = meeting.members;
+        local_ranks.retain(|&rank| job.node_of(rank) == job.own_node);
+        let request =
+            other_jobs::meeting_request(job, server, peers, &local_ranks).with_numbers("leaders", &leaders);
+        self.ask(job, wrappers, local_ranks[0], request, Pending::Jobs(Box::new(pending)));
+    }
+
     fn ask(&mut self, job: &Job, wrappers: &Wrappers, rank: u32, request: Message, pending: Pending) {
         self.last_id += 1;
         if wrappers.send(rank, &request.with_number("id", self.last_id)) {
@@ -187,10 +252,13 @@ impl Collectives {
         }
     }
 
-    pub fn complete(&mut self, job: &Job, answer: &Message) {
-        if let Some(pending) = self.pending.remove(&answer.number("id")) {
-            pending.finish(job, answer.number("status") as c_int, &answer.all("value"));
+    pub fn complete(&mut self, job: &Job, server: &Server, answer: &Message) {
+        let Some(pending) = self.pending.remove(&answer.number("id")) else { return };
+        let mut status = answer.number("status") as c_int;
+        if matches!(pending, Pending::Jobs(_)) && !self.other_jobs.learn(job, server, answer.bytes("value")) {
+            status = types::ERROR;
         }
+        pending.finish(job, status, &answer.all("value"));
     }
 }
 
@@ -201,10 +269,21 @@ impl Pending {
             Self::Data(reply, own) => reply.send(status, [own, values.concat()].concat()),
             Self::Status(reply) => reply.send(status),
             Self::Lookup(reply) => {
-                let (pairs, _) = values.as_chunks();
-                let found: Vec<_> = pairs.iter().map(|[key, text]| (key.to_vec(), text.to_vec())).collect();
+                let mut found = Vec::new();
+                for [key, text] in values.as_chunks().0 {
+                    found.push(Published { key: key.to_vec(), value: text.to_vec(), is_text: true });
+                }
                 reply.send(Proc::new(&job.namespace, types::RANK_WILDCARD), &found);
             }
+            Self::Exchange(reply, wanted) => {
+                let mut found = Vec::new();
+                if let Some(value) = values.first() {
+                    found.push(Published { value: value.to_vec(), ..wanted });
+                }
+                reply.send(Proc::new(&job.namespace, types::RANK_WILDCARD), &found);
+            }
+            Self::Spawn(reply) => reply.send(status, values.first().copied().unwrap_or_default()),
+            Self::Jobs(next) => next.finish(job, status, &[]),
             Self::Group { reply, members, context } => {
                 let mut results = InfoList::default();
                 results.size("pmix.grp.ctxid", context);

@@ -4,6 +4,7 @@ mod collectives;
 mod events;
 mod hosting;
 mod job;
+mod other_jobs;
 mod wrappers;
 
 use std::ffi::OsStr;
@@ -106,7 +107,11 @@ impl NodeServer {
     fn hear_wrapper(&mut self, channel: &Arc<Channel>, message: &Message) {
         match message.kind().as_str() {
             "hello" => self.admit(channel, message.number("rank"), message.number("appnum")),
-            "answer" => self.collectives.complete(&self.job, message),
+            "answer" => {
+                if let Ok(hosting) = &self.hosting {
+                    self.collectives.complete(&self.job, &hosting.server, message);
+                }
+            }
             "all-connected" => self.check_that_node_is_whole(),
             "leave" => {
                 self.wrappers.remove(channel);
@@ -178,7 +183,6 @@ impl NodeServer {
         match upcall {
             Upcall::Connected { rank } => wrappers.note_connection(rank),
             Upcall::Finalized { rank } => wrappers.note_finalize(rank),
-            Upcall::Spawn { rank } => _ = wrappers.send(rank, &Message::new("spawn")),
             Upcall::Abort { rank, code, message } => {
                 // The launcher may kill us too.
                 self.remove_scratch();
