@@ -1,6 +1,6 @@
 //! What the launcher has answered to the node's gets, so that each key is asked for once and not by every rank.
 //!
-//! The file begins with a table of words, by a hash of barrier and key. A word holds the offset of an answer,
+//! One file has slots, by a hash of barrier and key. A slot holds the offset of an answer in a second file,
 //! which is written whole before that, so a rank that dies half-way leaves nothing that is read. This is only a
 //! cache: whoever finds no answer in it asks the launcher.
 
@@ -15,14 +15,15 @@ use crate::model::text::stable_hash;
 use crate::sys::{shared_memory, signals};
 
 const SLOTS: usize = 16 * 1024;
-/// The count of bytes handed out, and the slots.
-const TABLE_BYTES: u32 = 4 * (1 + SLOTS as u32);
-/// The file is in memory, and is never emptied.
-const MOST_BYTES: u32 = 256 << 20;
+/// Answers stay until finalize, in a file system that the program needs too. So they take at most this much,
+/// and this share of what is free.
+const MOST_BYTES: u64 = 64 << 20;
+const SHARE_OF_FREE_SPACE: u64 = 32;
 
 /// In place of an offset.
 const EMPTY: u32 = 0;
 const BEING_ASKED: u32 = 1;
+const FIRST_OFFSET: u32 = 2;
 /// How long a rank waits for a neighbour that is asking. That one may have been stopped or killed.
 const PATIENCE: Duration = Duration::from_millis(50);
 const NAP: Duration = Duration::from_millis(1);
@@ -30,15 +31,24 @@ const NAP: Duration = Duration::from_millis(1);
 const FIRST_READ: usize = 1400;
 
 pub struct NodeAnswers {
+    /// Not mapped, so that its space is free once it is closed.
     file: File,
+    room: u32,
+    /// How many of its bytes have been handed out.
     used: &'static AtomicU32,
     slots: &'static [AtomicU32],
 }
 
 impl NodeAnswers {
-    pub fn open(file: File) -> io::Result<Self> {
-        let words = shared_memory::map(&file, 1 + SLOTS)?;
-        Ok(Self { file, used: &words[0], slots: &words[1..] })
+    pub fn open(slots: &File, file: File) -> io::Result<Self> {
+        let space = rustix::fs::fstatvfs(&file)?;
+        let mut room = MOST_BYTES;
+        // A tmpfs without a limit says that it has no blocks at all.
+        if space.f_blocks > 0 {
+            room = room.min(space.f_bavail.saturating_mul(space.f_frsize) / SHARE_OF_FREE_SPACE);
+        }
+        let words = shared_memory::map(slots, 1 + SLOTS)?;
+        Ok(Self { file, room: room as u32, used: &words[0], slots: &words[1..] })
     }
 
     /// The value of `key` after `barrier`: a neighbour's answer, or else that of `ask_launcher`. Absence is not
@@ -54,6 +64,9 @@ impl NodeAnswers {
         let mut offset = slot.load(Ordering::Acquire);
         if let Some(value) = self.read(offset, &question) {
             return Ok(Some(value));
+        }
+        if self.used.load(Ordering::Relaxed) >= self.room {
+            return ask_launcher();
         }
         if offset == BEING_ASKED
             || slot.compare_exchange(offset, BEING_ASKED, Ordering::Relaxed, Ordering::Relaxed).is_err()
@@ -75,7 +88,7 @@ impl NodeAnswers {
 
     /// An answer is its length, the question and the value. `None` if the one at `offset` is to another question.
     fn read(&self, offset: u32, question: &[u8]) -> Option<Vec<u8>> {
-        if offset < TABLE_BYTES {
+        if offset < FIRST_OFFSET {
             return None;
         }
         let mut start = [0; FIRST_READ];
@@ -95,9 +108,13 @@ impl NodeAnswers {
     /// Returns its offset, or `None` if there is no room.
     fn write(&self, question: &[u8], value: &[u8]) -> Option<u32> {
         let length = u32::try_from(question.len() + value.len()).ok()?;
-        let take_room = |used: u32| used.checked_add(length)?.checked_add(4).filter(|&end| end <= MOST_BYTES);
+        if length > self.room {
+            return None;
+        }
+        // The last one may pass the end, which tells every rank that there is no more room.
+        let take_room = |used: u32| if used < self.room { Some(used + 4 + length) } else { None };
         let offset =
-            TABLE_BYTES + self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_room).ok()?;
+            FIRST_OFFSET + self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_room).ok()?;
         let answer = [&length.to_ne_bytes(), question, value].concat();
         signals::without_write_signals(|| self.file.write_all_at(&answer, offset.into())).ok()?;
         Some(offset)
@@ -122,7 +139,8 @@ mod tests {
 
     fn two_ranks() -> [NodeAnswers; 2] {
         let file = tempfile::tempfile().unwrap();
-        [file.try_clone().unwrap(), file].map(|file| NodeAnswers::open(file).unwrap())
+        let slots = tempfile::tempfile().unwrap();
+        [file.try_clone().unwrap(), file].map(|file| NodeAnswers::open(&slots, file).unwrap())
     }
 
     fn get(rank: &NodeAnswers, barrier: u32, key: &[u8], launchers: Option<&[u8]>) -> Option<Vec<u8>> {
@@ -149,6 +167,16 @@ mod tests {
                 assert_eq!(get(&rank, 1, key, Some(key)).as_ref(), Some(key));
             }
         }
+    }
+
+    #[test]
+    fn answers_stop_being_kept_when_their_room_is_used() {
+        let [mut rank, _] = two_ranks();
+        rank.room = 10_000;
+        for barrier in 0..100 {
+            assert_eq!(get(&rank, barrier, b"k", Some(&[7; 900])).unwrap(), [7; 900]);
+        }
+        assert!((9_000..11_000).contains(&rank.file.metadata().unwrap().len()));
     }
 
     #[test]

@@ -190,10 +190,14 @@ impl Node {
         NodeExchange::open(&places, objects, self.ranks()?.len() as u32).ok()
     }
 
-    /// `None` as for [`open_barrier`](Self::open_barrier).
+    /// `None` as for [`open_barrier`](Self::open_barrier), and after the first session: from then on ranks may
+    /// give one number to different barriers.
     pub fn open_answers(&self) -> Option<NodeAnswers> {
-        let (folder, name) = self.members_file("answers")?;
-        NodeAnswers::open(folder.create_file(&name).ok()?).ok()
+        if self.membership.as_ref()?.earlier_sessions > 0 {
+            return None;
+        }
+        let folder = self.folder().ok()?;
+        NodeAnswers::open(&folder.create_file("answer-slots").ok()?, folder.create_file("answers").ok()?).ok()
     }
 
     pub fn share_work(&self, name: &str) -> Work<'_> {

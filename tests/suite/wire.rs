@@ -167,6 +167,10 @@ tests!(
         }
     }
 
+    fn no_answer_passes_from_one_session_to_another() {
+        Launcher::SlurmLibpmi.with(Placement::Blocks(&[3])).run(&[&client("uneven_sessions")])?.all_ok();
+    }
+
     fn a_mapping_that_does_not_fit_is_absent() {
         let job = Launcher::Hydra.with(Placement::CYCLIC).env("PMISHIM_VALUE_MAX", "24");
         job.run(&[&client("features"), "no-mapping"])?.all_ok();

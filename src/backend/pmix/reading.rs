@@ -39,6 +39,7 @@ impl Reader {
         }
         let mut nodes = self.nodes.lock();
         let Some(leader) = self.leader_of(&mut nodes, rank)? else { return Ok(None) };
+        // A leader's own entry brings its node's ranks.
         self.leader_of(&mut nodes, leader)?;
         match nodes.ranks_of_leader.get(&leader) {
             Some(ranks) => Ok(Some(batch_sender(ranks, barrier))),
