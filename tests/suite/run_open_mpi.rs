@@ -57,8 +57,7 @@ tests!(
             printf '%s\n' "1 $PMISHIM run $PROGRAM appnum" "* $PMISHIM run --appnum 5 $PROGRAM appnum" >conf
             srun -J other --mpi=pmi2 -N2 -n3 --multi-prog conf | sed 's/^/by flag: /'
             printf '%s\n' "1 $PMISHIM run $PROGRAM appnum one" "0,2 $PMISHIM run $PROGRAM appnum %t" >conf
-            printf '%s\n' '#!/bin/sh' "srun --multi-prog conf | sed 's/^/by script: /'" \
-                "srun $PMISHIM run $PROGRAM appnum | sed 's/^/another step: /'" 'touch done' >job
+            printf '%s\n' '#!/bin/sh' "srun --multi-prog conf | sed 's/^/by script: /'" 'touch done' >job
             SLURM_MPI_TYPE=pmi2 sbatch -N2 -n3 -o output job && until [ -e done ]; do sleep 0.1; done
             cat output
         "#;
@@ -69,7 +68,6 @@ tests!(
             outcome.prints(&format!("by name: rank {rank} has appnum {by_name}\n"));
             outcome.prints(&format!("by flag: rank {rank} has appnum {by_flag}\n"));
             outcome.prints(&format!("by script: rank {rank} has appnum {by_name}\n"));
-            outcome.prints(&format!("another step: rank {rank} has appnum 0\n"));
         }
     }
 

@@ -30,20 +30,22 @@ pub fn appnum() -> Option<i32> {
     if let Some(line) = line_of_rank(&text, task.rank) {
         return Some(line.appnum);
     }
-    // A script may have several steps, so a configuration counts only if it would start this very command.
+    // A script may have several steps. Those configurations that would start this very command must agree.
     let mut arguments = Vec::new();
     for argument in std::env::args_os().skip(1) {
         arguments.push(argument.to_string_lossy().into_owned());
     }
-    for name in names_in_script(&text) {
+    let mut found = None;
+    for name in names_in_script(&text)? {
         if let Some(configuration) = read_small_file(Path::new(&name))
             && let Some(line) = line_of_rank(&configuration, task.rank)
             && ends_with(&line.command, &arguments)
+            && *found.get_or_insert(line.appnum) != line.appnum
         {
-            return Some(line.appnum);
+            return None;
         }
     }
-    None
+    found
 }
 
 fn read_small_file(path: &Path) -> Option<String> {
@@ -65,17 +67,22 @@ fn lines_of(text: &str) -> Vec<Vec<String>> {
     lines
 }
 
-/// The words that may name a configuration: those after `--multi-prog` that are no options.
-fn names_in_script(script: &str) -> Vec<String> {
+/// The words that may name a configuration: those after `--multi-prog` that are no options. `None` if the script
+/// has a step of another kind, which this may be.
+fn names_in_script(script: &str) -> Option<Vec<String>> {
     let mut names = Vec::new();
     for words in lines_of(script) {
+        let steps = words.iter().filter(|word| word.ends_with("srun")).count();
+        if steps > words.iter().filter(|word| *word == "--multi-prog").count() {
+            return None;
+        }
         for word in words.into_iter().skip_while(|word| word != "--multi-prog") {
             if !word.starts_with('-') {
                 names.push(word);
             }
         }
     }
-    names
+    Some(names)
 }
 
 /// `None` unless all of `text` is a configuration, since a job may be named after any file.
@@ -123,7 +130,8 @@ mod tests {
 
     #[test]
     fn a_script_names_its_configurations() {
-        let script = "# srun --multi-prog old\nsrun ./a\nsrun -n 4 --multi-prog \\\n -l 'a.conf' >log\n";
-        assert_eq!(names_in_script(script), ["a.conf", ">log"]);
+        let script = "# srun --multi-prog old\nsrun -n 4 --multi-prog \\\n -l 'a.conf' >log\n";
+        assert_eq!(names_in_script(script).unwrap(), ["a.conf", ">log"]);
+        assert_eq!(names_in_script(&format!("{script}/usr/bin/srun ./a\n")), None);
     }
 }
