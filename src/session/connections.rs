@@ -101,7 +101,8 @@ impl Session {
         count: u32,
         object: &[u8],
     ) -> Result<Vec<Vec<u8>>> {
-        const ADVICE: &str = "The other job has not started, has ended, or has not made the matching call";
+        const ADVICE: &str = "The other job has not started, has ended, or has not made the matching call. \
+            Two jobs that connect to one port at the same time also wait for ever";
         if count == 1 {
             return Ok(vec![object.to_vec()]);
         }

@@ -46,6 +46,15 @@ tests!(
         spawning("/no/such/program")?.exits(127).says("cannot run \"/no/such/program\"");
     }
 
+    fn a_bare_name_is_found_in_the_working_folder() {
+        let program = jobs_5()?;
+        let driver = ["sh", "-c", "ln -s \"$0\" worker && exec \"$@\"", &program];
+        job(Hydra, TWO)
+            .run_inside(&driver, &[PMISHIM, "run", &program, "spawn", "worker"])?
+            .exits(42)
+            .says("with code 42");
+    }
+
     fn a_launcher_that_cannot_spawn_is_named_as_the_cause() {
         let program = jobs_5()?;
         let outcome = job(SlurmPmix, TWO).run(&[PMISHIM, "run", &program, "spawn", &program])?;

@@ -64,7 +64,7 @@ pub fn carry_out(service: &Service, request: &Message) -> Result<Vec<Vec<u8>>> {
         }),
         "meet-jobs" => {
             process.call("PMIx_Connect", &[("jobs", request.number("jobs").into())], |session, call| {
-                Ok(vec![meet_jobs(session, call, request)?])
+                Ok(vec![exchange_with_jobs(session, call, request)?])
             })
         }
         kind => Err(Error::failed(format!("the node's PMIx server asks for {kind:?}, which is unknown"))),
@@ -107,20 +107,27 @@ fn fence(session: &Session, call: &Call<'_>, request: &Message) -> Result<Vec<Ve
     Ok(blobs)
 }
 
-/// Each job's first leader gathers its nodes' data, meets the other jobs', and hands all of it back.
-fn meet_jobs(session: &Session, call: &Call<'_>, request: &Message) -> Result<Vec<u8>> {
+/// For the leaders of one job's nodes. Returns the data of all jobs' members.
+fn exchange_with_jobs(session: &Session, call: &Call<'_>, request: &Message) -> Result<Vec<u8>> {
     let name = request.text("name");
     let job_place = request.number("place");
     let leaders = request.numbers("leaders");
-    let place = leaders.iter().position(|&leader| leader == session.job.rank).unwrap_or(0) as u32;
-    let count = leaders.len() as u32;
-    let own_job =
-        session.meet_jobs(call, &format!("{name}.{job_place}.in"), place, count, request.bytes("data"))?;
-    let mut all = Vec::new();
-    if place == 0 {
-        all = session.meet_jobs(call, &name, job_place, request.number("jobs"), &own_job.concat())?.concat();
+    let node_count = leaders.len() as u32;
+    let node_place = leaders.iter().position(|&leader| leader == session.job.rank).unwrap_or(0) as u32;
+
+    let gathering = format!("{name}.{job_place}.in");
+    let own_jobs_data =
+        session.meet_jobs(call, &gathering, node_place, node_count, request.bytes("data"))?.concat();
+
+    // The first leader speaks for the job.
+    let mut all_data = Vec::new();
+    if node_place == 0 {
+        all_data =
+            session.meet_jobs(call, &name, job_place, request.number("jobs"), &own_jobs_data)?.concat();
     }
-    Ok(session.meet_jobs(call, &format!("{name}.{job_place}.out"), place, count, &all)?.concat())
+
+    let handing_back = format!("{name}.{job_place}.out");
+    Ok(session.meet_jobs(call, &handing_back, node_place, node_count, &all_data)?.concat())
 }
 
 /// Leaves the program's data for other nodes to [`get`] after the next barrier.

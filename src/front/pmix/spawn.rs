@@ -1,5 +1,8 @@
 //! Open MPI's spawn, as a spawn of the launcher's in which each program is behind `pmishim run`.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::SystemTime;
 
 use super::channel::Message;
@@ -10,6 +13,7 @@ use crate::model::job::{Program, Spawn};
 use crate::model::text::{quoted, short_hash};
 use crate::observe::call::Call;
 use crate::session::Session;
+use crate::settings::launcher;
 use crate::sys::pmix::Application;
 
 /// Preput for the new job, since not every launcher tells a spawned job's name. No user's key begins with a NUL.
@@ -25,9 +29,9 @@ pub fn request(applications: &[Application]) -> Message {
     let mut request = Message::new("spawn");
     for Application { program, variables, directory } in applications {
         let mut app = Message::new("program").with_number("processes", program.processes);
-        app.add("word", &program.command);
+        app.add("command", &program.command);
         for argument in &program.arguments {
-            app.add("word", argument);
+            app.add("argument", argument);
         }
         for variable in variables {
             app.add("variable", variable);
@@ -38,6 +42,9 @@ pub fn request(applications: &[Application]) -> Message {
         for (key, text) in &program.info {
             if let Some((_, hint)) = HINTS.iter().find(|(attribute, _)| attribute.as_bytes() == key) {
                 app.add(hint, text);
+            } else if key != b"pmix.pers" {
+                // That one only says which MPI is asking.
+                app.add("ignored", key);
             }
         }
         request.add("program", app);
@@ -84,16 +91,34 @@ fn behind_run(service: &Service, app: &Message) -> Result<Program> {
     if !app.all("variable").iter().any(|variable| variable.starts_with(PARENT_PORT)) {
         return Err(Error::unsupported("spawning", "pmishim's PMIx server does it only for Open MPI"));
     }
-    let mut words = app.all("variable");
-    words.retain(|variable| variables::is_for_spawned_job(variable));
-    words.extend([&pmishim[..], b"run", b"--serve", b"pmix", b"--"]);
-    words.extend(app.all("word"));
+    for attribute in app.all("ignored") {
+        log::warn!(
+            "ignoring the spawn attribute {}: the hints are wdir, host and hostfile",
+            quoted(attribute)
+        );
+    }
     let mut info = Vec::new();
     for (_, hint) in HINTS {
         if let Some(text) = app.all(hint).last() {
             info.push((hint.as_bytes().to_vec(), text.to_vec()));
         }
     }
+    let mut words = app.all("variable");
+    words.retain(|variable| variables::is_for_spawned_job(variable));
+    let command = locate(app.bytes("command"), app.all("wdir").last().copied().unwrap_or(b"."));
+    words.extend([&pmishim[..], b"run", b"--serve", b"pmix", b"--", &command]);
+    words.extend(app.all("argument"));
     let arguments = words.into_iter().map(Vec::from).collect();
     Ok(Program { command: b"env".to_vec(), arguments, processes: app.number("processes"), info })
+}
+
+/// Open MPI's launchers look for a bare name on `PATH`, and then in the program's working folder.
+fn locate(command: &[u8], directory: &[u8]) -> Vec<u8> {
+    let name = OsStr::from_bytes(command);
+    let is_on_path = launcher::folders_in("PATH").iter().any(|folder| folder.join(name).is_file());
+    if !command.contains(&b'/') && !is_on_path && Path::new(OsStr::from_bytes(directory)).join(name).is_file()
+    {
+        return [b"./", command].concat();
+    }
+    command.to_vec()
 }

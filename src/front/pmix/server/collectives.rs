@@ -87,10 +87,10 @@ impl Collectives {
                 );
             }
             Upcall::FenceOfJobs { peers, reply } => {
-                self.meet_jobs(job, server, wrappers, peers, Pending::Data(reply, Vec::new()));
+                self.ask_to_meet_jobs(job, server, wrappers, peers, Pending::Data(reply, Vec::new()));
             }
             Upcall::Connect { peers, reply } => {
-                self.meet_jobs(job, server, wrappers, peers, Pending::Status(reply))
+                self.ask_to_meet_jobs(job, server, wrappers, peers, Pending::Status(reply))
             }
             Upcall::Spawn { rank, applications, reply } => {
                 self.ask(job, wrappers, rank, spawn::request(&applications), Pending::Spawn(reply));
@@ -218,7 +218,7 @@ impl Collectives {
         self.ask(job, wrappers, leader, request, pending);
     }
 
-    fn meet_jobs(
+    fn ask_to_meet_jobs(
         &mut self,
         job: &Job,
         server: &Server,

@@ -10,9 +10,6 @@ use crate::model::record;
 use crate::model::text::short_hash;
 use crate::sys::pmix::{InfoList, Peer, Published, Server};
 
-/// The words in the keys of Open MPI's exchanges, by which the two sides differ.
-const SIDES: [[&str; 2]; 2] = [["accept", "connect"], ["send", "recv"]];
-
 #[derive(Default)]
 pub struct OtherJobs {
     /// What each rank had committed when we last met it.
@@ -66,19 +63,25 @@ impl OtherJobs {
     }
 }
 
-/// Those keys are `PORT:accept` and `PORT:STEP:send:NUMBER`, and their opposites.
+/// Those keys are `PORT:accept` and `PORT:STEP:send:NUMBER`, and their opposites. A port is `RANK:NUMBER`.
 fn other_sides_key(key: &[u8]) -> Option<Vec<u8>> {
     let mut words: Vec<&str> = std::str::from_utf8(key).ok()?.split(':').collect();
-    let last = words.len() - 1;
-    for index in [last, last.saturating_sub(1)] {
-        for [one, other] in SIDES {
-            if index > 0 && (words[index] == one || words[index] == other) {
-                words[index] = if words[index] == one { other } else { one };
-                return Some(words.join(":").into_bytes());
-            }
-        }
+    if !words[0].contains('.') || words.get(1)?.parse::<u32>().is_err() {
+        return None;
     }
-    None
+    let side = match words.len() {
+        3 => &mut words[2],
+        5 => &mut words[3],
+        _ => return None,
+    };
+    *side = match *side {
+        "accept" => "connect",
+        "connect" => "accept",
+        "send" => "recv",
+        "recv" => "send",
+        _ => return None,
+    };
+    Some(words.join(":").into_bytes())
 }
 
 /// For the first of this node's `local_ranks` in a barrier of `peers`, which are of several jobs.
@@ -116,7 +119,7 @@ mod tests {
     fn only_open_mpis_keys_have_another_side() {
         assert_eq!(other_sides_key(b"7.0:12:accept").unwrap(), b"7.0:12:connect");
         assert_eq!(other_sides_key(b"7.0:12:nextcid:recv:3").unwrap(), b"7.0:12:nextcid:send:3");
-        for key in ["", "accept", "send:3", "a:accepted", "a:send:b:c"] {
+        for key in ["", "accept", "svc:send", "a:b:accept", "7.0:12:accepted", "7.0:12:send:3"] {
             assert_eq!(other_sides_key(key.as_bytes()), None, "{key}");
         }
     }
