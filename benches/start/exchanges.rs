@@ -31,7 +31,7 @@ impl Work {
             "barriers" => format!("{} barriers", self.count),
             _ => "Flux's tree, whole bootstrap".to_owned(),
         };
-        format!("{} ranks on {} nodes, {what}", self.placement.size(), self.placement.counts().len())
+        format!("ranks on each node {:?}, {what}", self.placement.counts())
     }
 
     fn by(self, name: &str, launcher: Launcher, prefix: &[&str], library: &str) -> Contender<'static> {
@@ -68,44 +68,57 @@ fn pmix_baseline(name: &str, mut flags: Vec<String>) -> Result<String, Missing> 
     Ok(compile("pmix_baseline", name, &flags))
 }
 
-fn against_baselines(bench: &Bench, rounds: usize, launchers: &[Launcher], work: Work) -> Test {
-    for &launcher in launchers {
-        let mut contenders = Vec::new();
-        for (name, library) in baselines(launcher)? {
-            contenders.push(work.by(name, launcher, &[], &library));
-        }
-        contenders.push(work.by("pmishim", launcher, &[], LIBRARY));
-        for path in &bench.other_libraries {
-            contenders.push(work.by(path.rsplit('/').next().unwrap(), launcher, &[], path));
-        }
-        compare(&format!("{}; {launcher:?}", work.title()), rounds, &contenders)?;
+fn contenders(bench: &Bench, launcher: Launcher, work: Work) -> Result<Vec<Contender<'static>>, Missing> {
+    let mut contenders = Vec::new();
+    for (name, library) in baselines(launcher)? {
+        contenders.push(work.by(name, launcher, &[], &library));
+    }
+    contenders.push(work.by("pmishim", launcher, &[], LIBRARY));
+    for path in &bench.other_libraries {
+        contenders.push(work.by(path.rsplit('/').next().unwrap(), launcher, &[], path));
+    }
+    Ok(contenders)
+}
+
+fn against_pmix(bench: &Bench, rounds: usize, work: Work) -> Test {
+    for launcher in [OpenMpi4, OpenMpi5] {
+        compare(&format!("{}; {launcher:?}", work.title()), rounds, &contenders(bench, launcher, work)?)?;
     }
     Ok(())
 }
 
-const MPIRUNS: &[Launcher] = &[OpenMpi4, OpenMpi5];
-
 pub fn exchange(bench: &Bench) -> Test {
-    against_baselines(bench, bench.rounds, MPIRUNS, Work::all_read_all(&[32], 16))?;
-    against_baselines(bench, bench.rounds, MPIRUNS, Work::all_read_all(&[32], 1))?;
-    against_baselines(bench, bench.rounds, MPIRUNS, Work::all_read_all(&[16, 16], 16))
+    against_pmix(bench, bench.rounds, Work::all_read_all(&[32], 16))?;
+    against_pmix(bench, bench.rounds, Work::all_read_all(&[32], 1))?;
+    against_pmix(bench, bench.rounds, Work::all_read_all(&[16, 16], 16))
 }
 
 pub fn tree(bench: &Bench) -> Test {
     for placement in [Blocks(&[32]), Blocks(&[1; 8])] {
-        against_baselines(bench, bench.rounds, MPIRUNS, Work { placement, name: "tree", count: 0 })?;
+        against_pmix(bench, bench.rounds, Work { placement, name: "tree", count: 0 })?;
     }
     Ok(())
 }
 
 pub fn barriers(bench: &Bench) -> Test {
-    against_baselines(bench, bench.rounds, MPIRUNS, Work::barriers(&[8], 200))?;
-    against_baselines(bench, bench.rounds, MPIRUNS, Work::barriers(&[3, 2], 100))?;
-    against_baselines(bench, bench.rounds.min(3), MPIRUNS, Work::barriers(&[3, 2], 500))
+    against_pmix(bench, bench.rounds, Work::barriers(&[8], 200))?;
+    against_pmix(bench, bench.rounds, Work::barriers(&[3, 2], 100))?;
+    against_pmix(bench, bench.rounds.min(3), Work::barriers(&[3, 2], 500))
 }
 
+/// With one reader on each node, Slurm's library shows the least that asking once per node can cost.
 pub fn wire(bench: &Bench) -> Test {
-    against_baselines(bench, bench.rounds, &[SlurmWire], Work::all_read_all(&[8, 8], 16))
+    let work = Work::all_read_all(&[8, 8], 16);
+    let mut contenders = contenders(bench, SlurmWire, work)?;
+    for (_, library) in baselines(SlurmWire)? {
+        contenders.push(Work { name: "every-eighth", ..work }.by(
+            "libpmi2, a reader per node",
+            SlurmWire,
+            &[],
+            &library,
+        ));
+    }
+    compare(&format!("{}; SlurmWire", work.title()), bench.rounds, &contenders)
 }
 
 /// A plain PMIx client, under Slurm's server and under that of `run`.

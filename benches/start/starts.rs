@@ -27,6 +27,8 @@ pub fn run(bench: &Bench) -> Test {
     let run = &[PMISHIM, "run", "--"];
     let contenders = [
         contender("Hydra", Hydra, &[]),
+        // The least that a prefix costs if it stays beside the program.
+        contender("timeout under Hydra", Hydra, &["timeout", "--foreground", "60"]),
         contender("run under Hydra", Hydra, run),
         contender("run under Open MPI 4", OpenMpi4, run),
         contender("run under Open MPI 5", OpenMpi5, run),

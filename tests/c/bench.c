@@ -31,10 +31,11 @@ static void exchange(void)
     OK(lib.PMI_Barrier());
 }
 
-static void all_read_all(int keys)
+static void all_read_all(int keys, int reads)
 {
     for (int index = 0; index < keys; index++) put(index);
     exchange();
+    if (!reads) return;
     for (int peer = 0; peer < size; peer++) for (int index = 0; index < keys; index++) get(peer, index);
 }
 
@@ -72,11 +73,12 @@ int main(int argc, char **argv)
     if (IS("tree")) {
         tree();
     } else {
-        if (IS("repeat") || IS("absent")) all_read_all(16);
+        if (IS("repeat") || IS("absent")) all_read_all(16, 1);
         OK(lib.PMI_Barrier());
         start = now();
     }
-    if (IS("all")) all_read_all(count);
+    if (IS("all")) all_read_all(count, 1);
+    if (IS("every-eighth")) all_read_all(count, rank % 8 == 0);
     if (IS("barriers")) barriers(count);
     if (IS("repeat")) repeat("card-0-7", count);
     if (IS("absent")) repeat("card-0-x", count);
