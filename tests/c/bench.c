@@ -16,7 +16,7 @@ static long now(void)
 /* Without spaces, as real clients' values are: PMI-1 forbids them. */
 static void put(int index)
 {
-    OK(lib.PMI_KVS_Put(kvsname, TEXT("card-%d-%d", rank, index), TEXT("%0256d", rank)));
+    OK(lib.PMI_KVS_Put(kvsname, TEXT("card-%d-%d", rank, index), TEXT("%04d.%0251d", rank, 0)));
 }
 
 static void get(int peer, int index)
