@@ -52,7 +52,7 @@ fn read_small_file(path: &Path) -> Option<String> {
     if !fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= SIZE_LIMIT) {
         return None;
     }
-    fs::read_to_string(path).ok()
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
 }
 
 /// The words of each line, without quotes. Comments and empty lines are left out.
