@@ -50,7 +50,8 @@ int main(int argc, char **argv)
     const int me = own_rank();
     start_together(me);
     if (has_fault(argv, "compute-before", me)) sleep(3);
-    if (has_fault(argv, "sleep", me)) wait_for_file("go");
+    /* Long naps, since a rank that is inspected just as it wakes is only said to be waiting. */
+    if (has_fault(argv, "sleep", me)) while (access("go", F_OK) != 0) usleep(330000);
     if (has_fault(argv, "fifo", me)) CHECK(open("slow.dat", O_RDONLY) >= 0);
     if (has_fault(argv, "stop", me)) raise(SIGSTOP);
     if (has_fault(argv, "exit", me)) return 1;
