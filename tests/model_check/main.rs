@@ -155,7 +155,10 @@ fn a_batch_holds_objects_that_fit_and_names_those_that_do_not() {
         for (barrier, object) in barriers.iter().zip(&objects) {
             assert!(barrier.fill_slot(b"from the barrier before"));
             fitted.push(barrier.fill_slot(object));
+            assert!(!barrier.wait_for_all(1, ONE_LOOK));
+            barrier.arrive(1).unwrap();
         }
+        assert!(barriers[0].wait_for_all(1, ONE_LOOK));
         assert_eq!(fitted, [true, true, true, false]);
         let expected = [(3, objects[1].clone()), (5, objects[2].clone()), (7, Vec::new())];
         assert_eq!(records_of(&barriers[0].batch().unwrap()), expected);
