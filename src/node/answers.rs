@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+use super::folder::free_bytes;
 use crate::model::error::Result;
 use crate::model::text::stable_hash;
 use crate::sys::{shared_memory, signals};
@@ -41,12 +42,7 @@ pub struct NodeAnswers {
 
 impl NodeAnswers {
     pub fn open(slots: &File, file: File) -> io::Result<Self> {
-        let space = rustix::fs::fstatvfs(&file)?;
-        let mut room = MOST_BYTES;
-        // A tmpfs without a limit says that it has no blocks at all.
-        if space.f_blocks > 0 {
-            room = room.min(space.f_bavail.saturating_mul(space.f_frsize) / SHARE_OF_FREE_SPACE);
-        }
+        let room = MOST_BYTES.min(free_bytes(&rustix::fs::fstatvfs(&file)?) / SHARE_OF_FREE_SPACE);
         let words = shared_memory::map(slots, 1 + SLOTS)?;
         Ok(Self { file, room: room as u32, used: &words[0], slots: &words[1..] })
     }

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, Dir, Mode, OFlags};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, StatVfs};
 
 use super::entries::Entries;
 use crate::settings::launcher;
@@ -45,6 +45,11 @@ pub fn prefix() -> String {
     format!("pmishim-node-{}-", process::user_id())
 }
 
+pub fn free_bytes(space: &StatVfs) -> u64 {
+    // A tmpfs without a limit says that it has no blocks at all.
+    if space.f_blocks == 0 { u64::MAX } else { space.f_bavail.saturating_mul(space.f_frsize) }
+}
+
 impl Folder {
     /// Opens the folder `name` in the first of `places` that has it. If none has, makes it in the first
     /// that has room, and where no other user has taken the name.
@@ -74,9 +79,7 @@ impl Folder {
     }
 
     fn create(place: &Path, name: &str, room: u64) -> io::Result<Self> {
-        let space = rustix::fs::statvfs(place)?;
-        // A tmpfs without a limit says that it has no blocks at all.
-        if space.f_blocks > 0 && space.f_bavail.saturating_mul(space.f_frsize) < room {
+        if free_bytes(&rustix::fs::statvfs(place)?) < room {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let path = place.join(name);

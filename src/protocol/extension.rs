@@ -44,14 +44,8 @@ impl Fields {
         self.add(name, number.to_string().as_bytes())
     }
 
-    pub fn all(&self, wanted: &str) -> Vec<&[u8]> {
-        let mut values = Vec::new();
-        for (name, value) in record::read(&self.0).flatten() {
-            if name == wanted.as_bytes() {
-                values.push(value);
-            }
-        }
-        values
+    pub fn all(&self, name: &str) -> Vec<&[u8]> {
+        record::values_of(&self.0, name.as_bytes())
     }
 
     pub fn get(&self, name: &str) -> Option<&[u8]> {

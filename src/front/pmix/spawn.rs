@@ -114,10 +114,12 @@ fn behind_run(service: &Service, app: &Message) -> Result<Program> {
 
 /// Open MPI's launchers look for a bare name on `PATH`, and then in the program's working folder.
 fn locate(command: &[u8], directory: &[u8]) -> Vec<u8> {
+    if command.contains(&b'/') {
+        return command.to_vec();
+    }
     let name = OsStr::from_bytes(command);
     let is_on_path = launcher::folders_in("PATH").iter().any(|folder| folder.join(name).is_file());
-    if !command.contains(&b'/') && !is_on_path && Path::new(OsStr::from_bytes(directory)).join(name).is_file()
-    {
+    if !is_on_path && Path::new(OsStr::from_bytes(directory)).join(name).is_file() {
         return [b"./", command].concat();
     }
     command.to_vec()

@@ -74,35 +74,35 @@ impl Server {
     }
 
     pub fn register(&self, data: &InfoList, local_ranks: &[u32]) -> Result<()> {
-        let (functions, data) = (&self.functions, data.as_slice());
+        self.register_job(&self.job, local_ranks.len(), data)?;
         let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let (no_callback, nothing) = (ptr::null(), ptr::null_mut());
-        let name = self.job.nspace.as_ptr();
-        let count = local_ranks.len() as c_int;
-        // SAFETY: the calls block, so their arguments outlive them.
-        unsafe {
-            functions
-                .PMIx_server_register_nspace(name, count, data.as_ptr(), data.len(), no_callback, nothing)
-                .check()?;
-            for &rank in local_ranks {
-                functions
-                    .PMIx_server_register_client(&self.proc(rank), user, group, nothing, no_callback, nothing)
-                    .check()?;
+        for &rank in local_ranks {
+            let proc = self.proc(rank);
+            // SAFETY: the call blocks, so its arguments outlive it.
+            unsafe {
+                self.functions.PMIx_server_register_client(&proc, user, group, nothing, no_callback, nothing)
             }
+            .check()?;
         }
         Ok(())
     }
 
     /// For a job that has no rank on this server.
     pub fn register_other_job(&self, namespace: &[u8], data: &InfoList) -> Result<()> {
-        let job = Proc::new(namespace, types::RANK_WILDCARD);
-        let (name, data) = (job.nspace.as_ptr(), data.as_slice());
+        self.register_job(&Proc::new(namespace, types::RANK_WILDCARD), 0, data)
+    }
+
+    fn register_job(&self, job: &Proc, local_count: usize, data: &InfoList) -> Result<()> {
+        let (functions, data) = (&self.functions, data.as_slice());
         let (no_callback, nothing) = (ptr::null(), ptr::null_mut());
+        let name = job.nspace.as_ptr();
+        let count = local_count as c_int;
         // SAFETY: the call blocks, so its arguments outlive it.
         unsafe {
-            self.functions.PMIx_server_register_nspace(
+            functions.PMIx_server_register_nspace(
                 name,
-                0,
+                count,
                 data.as_ptr(),
                 data.len(),
                 no_callback,

@@ -40,9 +40,11 @@ pub fn appnum() -> Option<i32> {
         if let Some(configuration) = read_small_file(Path::new(&name))
             && let Some(line) = line_of_rank(&configuration, task.rank)
             && ends_with(&line.command, &arguments)
-            && *found.get_or_insert(line.appnum) != line.appnum
         {
-            return None;
+            if found.is_some_and(|earlier| earlier != line.appnum) {
+                return None;
+            }
+            found = Some(line.appnum);
         }
     }
     found
