@@ -5,6 +5,7 @@
 
 pub mod backend;
 pub mod front;
+pub mod launcher;
 pub mod model;
 pub mod node;
 pub mod observe;

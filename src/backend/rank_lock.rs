@@ -3,7 +3,7 @@
 //! A program that a rank runs inherits the launcher's variables, and most launchers let it take its parent's
 //! place (Libensemble/libensemble#29).
 
-use crate::settings::{launcher, nesting};
+use crate::launcher;
 use crate::sys::name_lock::{Holder, NameLock};
 
 /// Held from init to finalize.
@@ -15,7 +15,7 @@ impl RankLock {
     /// The error says why this process cannot be the rank.
     pub fn take() -> Result<Self, String> {
         let mut locks = Vec::new();
-        if let Some(Ok(wire)) = nesting::wire_socket(false) {
+        if let Some(Ok(wire)) = launcher::wire_socket(false) {
             locks.push(NameLock::take(&format!("socket {}", wire.socket.inode())).map_err(refusal)?);
         }
         if let Some(token) = launcher::rank_token() {

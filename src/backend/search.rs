@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
-use crate::settings::{self, Settings, launcher};
+use crate::launcher;
+use crate::settings::{self, Settings};
 use crate::sys::{loader, process, procfs};
 
 #[derive(Clone, Debug)]

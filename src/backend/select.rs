@@ -7,10 +7,11 @@ use super::provider::{Evidence, History, Joining, Opened, Provider};
 use super::rank_lock::RankLock;
 use super::search::Search;
 use super::{Backend, table};
+use crate::launcher;
 use crate::model::error::Error;
 use crate::observe::Observer;
 use crate::observe::watchdog::{Scope, Watch};
-use crate::settings::{self, launcher, workaround};
+use crate::settings::{self, workaround};
 
 pub struct Chosen {
     pub name: &'static str,

@@ -7,11 +7,12 @@ use parking_lot::Mutex;
 
 use super::provider::{Evidence, Joining, Provider};
 use super::{Backend, Exchange, Sink, cannot_spawn, cray, not_published};
+use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::model::job::{Job, Spawn};
 use crate::model::layout::Layout;
 use crate::model::text::quoted;
-use crate::settings::{Settings, launcher};
+use crate::settings::Settings;
 
 pub struct Singleton;
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, StatVfs};
 
 use super::entries::Entries;
-use crate::settings::launcher;
+use crate::launcher;
 use crate::sys::{process, standard_streams};
 
 /// A place with less room than this is passed over, if there is a better one.
@@ -28,14 +28,7 @@ pub struct Folder {
 
 /// Where the ranks of a node look for their folder, best first.
 pub fn places() -> Vec<PathBuf> {
-    let mut places = Vec::new();
-    // The launcher removes its own folders even when the job is killed.
-    for name in ["PMIX_SERVER_TMPDIR", "FLUX_JOB_TMPDIR", "PALS_SPOOL_DIR"] {
-        match launcher::variable(name) {
-            Some(place) if !process::is_privileged() => places.push(place.into()),
-            _ => {}
-        }
-    }
+    let mut places = if process::is_privileged() { Vec::new() } else { launcher::job_folders(launcher::OWN) };
     places.extend(["/dev/shm".into(), "/tmp".into()]);
     places
 }

@@ -31,10 +31,10 @@ use self::exchange::NodeExchange;
 use self::folder::Folder;
 use self::members::Membership;
 use self::shared_work::Work;
+use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::model::job::Job;
 use crate::model::text::short_hash;
-use crate::settings::launcher;
 use crate::sys::process;
 
 pub struct Node {

@@ -20,10 +20,10 @@ use rustix::io::Errno;
 use super::backoff::Backoff;
 use super::entries::{Entries, is_gone};
 use super::folder::open_private;
+use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::model::job::Job;
 use crate::model::text::{printable, short_hash};
-use crate::settings::launcher;
 use crate::sys::{process, standard_streams};
 
 pub const VARIABLE: &str = "PMISHIM_SHARED_DIR";
@@ -233,23 +233,9 @@ fn is_older(path: &Path, limit: Duration) -> bool {
     modified.elapsed().is_ok_and(|age| age > limit)
 }
 
-/// The job's name, and what tells it from other jobs of that name. Only variables of the launcher that gave
-/// the name will do: those of an outer one differ between nodes.
+/// The job's name, and what tells it from other jobs of that name.
 fn identity(job: &Job) -> Vec<u8> {
-    let name = String::from_utf8_lossy(&job.name);
-    let is_slurms = launcher::slurm_step().is_some_and(|step| name.ends_with(&step.to_string()));
-    let mut variables: &[&str] = &[];
-    if is_slurms {
-        variables = &["SLURM_CLUSTER_NAME", "SLURM_RESTART_COUNT"];
-    } else if name.parse::<u32>().is_ok() {
-        // Open MPI 4's names have 16 bits. This is a random number for each job.
-        variables = &["OMPI_MCA_orte_precondition_transports"];
-    }
-    let mut identity = job.name.clone();
-    for variable in variables {
-        identity.push(0);
-        identity.extend(launcher::variable(variable).unwrap_or_default().as_bytes());
-    }
+    let mut identity = launcher::job_identity(launcher::OWN, &job.name);
     if job.size == 1 {
         identity.extend(process::hostname().as_bytes());
     }

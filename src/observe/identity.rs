@@ -2,9 +2,9 @@
 
 use parking_lot::Mutex;
 
+use crate::launcher::{self, Place};
 use crate::model::text::printable;
 use crate::settings::Settings;
-use crate::settings::launcher::{self, Place};
 use crate::sys::process;
 use crate::sys::stderr::Stderr;
 

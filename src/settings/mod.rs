@@ -1,7 +1,5 @@
-//! The `PMISHIM_*` settings, and what the launcher's variables say. Settings are read once, at the first call.
+//! The `PMISHIM_*` settings. They are read once, at the first call.
 
-pub mod launcher;
-pub mod nesting;
 mod values;
 pub mod workaround;
 

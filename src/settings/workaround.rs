@@ -1,6 +1,6 @@
 //! Named workarounds for faults in other software. `docs/workarounds.md` has the same table in words.
 
-use super::launcher;
+use crate::launcher;
 use crate::sys::environment::Override;
 
 #[derive(Debug, PartialEq, Eq)]

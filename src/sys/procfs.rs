@@ -1,6 +1,7 @@
 //! What /proc says about a process. Each answer is `None` where /proc is closed to us.
 
-use std::ffi::OsStr;
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -59,11 +60,22 @@ pub fn command_name(pid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
 }
 
+/// The variables with which its program was started.
+pub fn environment(pid: u32) -> Option<HashMap<OsString, OsString>> {
+    let mut variables = HashMap::new();
+    for variable in read(pid, "environ")?.split(|&byte| byte == 0) {
+        if let Some(end) = variable.iter().position(|&byte| byte == b'=') {
+            let (name, value) =
+                (OsStr::from_bytes(&variable[..end]), OsStr::from_bytes(&variable[end + 1..]));
+            variables.insert(name.to_owned(), value.to_owned());
+        }
+    }
+    Some(variables)
+}
+
 /// Whether its program was started with the variable `name` set to `value`.
 pub fn was_started_with(pid: u32, name: &str, value: &str) -> Option<bool> {
-    let environment = read(pid, "environ")?;
-    let wanted = format!("{name}={value}");
-    Some(environment.split(|&byte| byte == 0).any(|variable| variable == wanted.as_bytes()))
+    Some(environment(pid)?.get(OsStr::new(name)).is_some_and(|found| found == value))
 }
 
 /// A name that is the same for the processes of one namespace of this `kind`, such as `net`.

@@ -9,8 +9,10 @@ use proc_macro2::{Delimiter, Spacing, TokenStream, TokenTree};
 use crate::harness::ROOT;
 
 /// Lowest first. A folder uses only those before it.
-const LAYERS: [&str; 10] =
-    ["model", "sys", "settings", "protocol", "node", "observe", "backend", "session", "front", "bin"];
+const LAYERS: [&str; 11] = [
+    "model", "sys", "launcher", "settings", "protocol", "node", "observe", "backend", "session", "front",
+    "bin",
+];
 
 /// A path such as `sys::pmix::Library`, in its parts.
 type Name = Vec<String>;

@@ -103,6 +103,20 @@ tests!(
         shows(&outcome, &["n2: ranks 3-4 (pids N, states): no PMI_Init seen: blocked in openat(N)"]);
     }
 
+    fn a_rank_of_jsrun_that_has_not_called_pmi_is_shown() {
+        let (_guard, folder) = scratch();
+        // A shell stands in for the daemon.
+        let script = format!(
+            r#"cd {folder}; cp /bin/sh jsmd; mkfifo fifo
+            ./jsmd -c 'JSM_NAMESPACE_RANK=3 JSM_NAMESPACE_SIZE=8 PMIX_NAMESPACE=jsm.$$ cat fifo; true' &
+            exec 3>fifo
+            {PMISHIM} status --json --job jsm.$!"#
+        );
+        let status = Job::alone().run(&["sh", "-c", &script])?.exits(0).json();
+        let job = &status["jobs"][0];
+        assert_eq!([&job["size"], &job["ranks"][0]["rank"]], [8, 3], "{status}");
+    }
+
     fn with_the_shared_folder_one_call_covers_the_job() {
         let (_guard, folder) = scratch();
         let job =

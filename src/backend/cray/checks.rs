@@ -1,8 +1,8 @@
 //! Compares the apinfo with where this rank really runs. Cray's library hangs when they disagree.
 
 use super::apinfo::{self, Apinfo};
+use crate::launcher::{self, Family, OWN, is_set, number, slurm, variable};
 use crate::model::text::{counted, quoted};
-use crate::settings::launcher::{self, is_set, number, variable};
 use crate::sys;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -93,14 +93,14 @@ fn why_inherited(apinfo: Option<&Apinfo>) -> Option<String> {
             _ => {}
         }
         // Whatever else is set came from outside the Flux instance.
-        if claim.rank_variable == "FLUX_TASK_RANK" {
+        if claim.family == Family::Flux {
             return None;
         }
     }
     let apid = variable("PALS_APID")?;
     let step = launcher::slurm_step()?;
     let (job, _) = apid.split_once('.')?;
-    if job == step.job && apid != step.to_string() && !is_set("SLURM_HET_SIZE") {
+    if job == step.job && apid != step.to_string() && !slurm::is_heterogeneous(OWN) {
         return Some(format!("it is for step {apid}, but this is step {step}"));
     }
     None

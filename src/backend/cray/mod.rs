@@ -18,12 +18,12 @@ use super::Backend;
 use super::provider::{Evidence, Joining, Opened, Provider};
 use super::search::Search;
 use super::vendor::{library, pmi2};
+use crate::launcher::{self, is_set, variable};
 use crate::model::error::{Error, Result};
 use crate::model::layout::Layout;
 use crate::observe::late::hosts::Hosts;
 use crate::observe::watchdog::Scope;
 use crate::settings::Settings;
-use crate::settings::launcher::{self, is_set, variable};
 use crate::settings::workaround::Planned;
 use crate::sys;
 use crate::sys::vendor::Collectives;
@@ -52,7 +52,7 @@ impl Provider for Cray {
 
     fn evidence(&self, settings: &Settings) -> Evidence {
         let Some(inspection) = checks::inspect() else {
-            return if is_set("ALPS_APP_PE") {
+            return if launcher::cray::is_alps(launcher::OWN) {
                 Evidence::Found("ALPS_APP_PE is set".into())
             } else if settings.backends[0] == self.name() {
                 Evidence::Found("PMISHIM_BACKEND asks for it".into())

@@ -7,8 +7,9 @@ use std::os::fd::IntoRawFd;
 use super::apinfo::{self, Apinfo};
 use super::checks::{self, Finding, Inspection};
 use crate::backend::vendor::library;
+use crate::launcher;
+use crate::settings::Settings;
 use crate::settings::workaround::{self, Planned};
-use crate::settings::{Settings, launcher};
 
 const ALWAYS: Option<&str> = Some("automatic with Cray PMI");
 /// A 200-node job is on record that failed at 3600 s and ran at 4800 s.

@@ -4,13 +4,10 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use crate::settings::launcher::{self, variable};
-use crate::settings::nesting;
+use crate::launcher::{self, variable};
 use crate::sys::pmix::{Failure, types};
 use crate::sys::procfs;
 
-const SERVER_VARIABLES: [&str; 5] =
-    ["PMIX_SERVER_URI41", "PMIX_SERVER_URI4", "PMIX_SERVER_URI3", "PMIX_SERVER_URI21", "PMIX_SERVER_URI2"];
 const LEFT_OVER: &str = "the PMIX_* variables are left over from another job. Unset them, or set \
     PMISHIM_BACKEND to another back end";
 
@@ -23,7 +20,7 @@ pub fn for_failed_init(failure: &Failure) -> String {
 }
 
 fn for_unreachable_server() -> String {
-    let Some(server) = launcher::first_variable(&SERVER_VARIABLES) else {
+    let Some(server) = launcher::pmix::server_address(launcher::OWN) else {
         return format!("The PMIx server has no address, since PMIX_SERVER_URI* is unset: {LEFT_OVER}");
     };
     let unreachable = format!("The PMIx server cannot be reached at {server}");
@@ -57,7 +54,7 @@ fn has_own_network(error: &io::Error) -> bool {
 }
 
 fn shares_launchers_network() -> Option<bool> {
-    let daemon = nesting::innermost_daemon()?;
+    let daemon = launcher::innermost_daemon()?;
     Some(procfs::namespace(daemon.pid, "net")? == procfs::namespace(std::process::id(), "net")?)
 }
 

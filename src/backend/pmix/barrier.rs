@@ -21,10 +21,11 @@ use once_cell::sync::OnceCell;
 
 use super::connection::Connection;
 use super::groups::is_open_mpis;
+use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::node::barrier::NodeBarrier;
 use crate::node::exchange::NodeExchange;
-use crate::settings::{Settings, launcher};
+use crate::settings::Settings;
 use crate::sys::pmix::types::RANK_WILDCARD;
 
 /// More than Flux needs, and few enough that their keys cost little.
@@ -85,7 +86,7 @@ impl JobBarrier {
         let is_pmix_5 = launcher::variable("PMIX_VERSION").is_some_and(|version| version.starts_with("5."));
         Self {
             is_collecting_in_vain: is_pmix_5
-                && launcher::is_set("PRTE_LAUNCHED")
+                && launcher::open_mpi::is_prrte(launcher::OWN)
                 && is_open_mpis(&connection.job),
             connection,
             node_barrier: OnceCell::new(),

@@ -14,12 +14,12 @@ use parking_lot::Mutex;
 use super::connection::Connection;
 use crate::backend::Sink;
 use crate::backend::group::{GroupBarrier, Survey};
+use crate::launcher;
 use crate::model::error::Result;
 use crate::model::job::Job;
 use crate::model::record;
 use crate::model::text::{self, short_hash};
 use crate::node::backoff::Backoff;
-use crate::settings::launcher;
 
 /// How often a waiting thread looks whether another's round has ended its barrier, or a survey is due.
 const LOOK_AFTER: Duration = Duration::from_millis(10);
@@ -34,11 +34,8 @@ pub fn has_fences_of_some_ranks(job: &Job) -> bool {
     }
 }
 
-/// Open MPI 4 names a job by a number, and 5 as in `prterun-host-123@1`.
 pub fn is_open_mpis(job: &Job) -> bool {
-    let name = String::from_utf8_lossy(&job.name);
-    let is_fluxs = launcher::variable("FLUX_JOB_ID").is_some_and(|id| id == name);
-    !is_fluxs && (name.parse::<u32>().is_ok() || name.contains('@'))
+    launcher::open_mpi::named_job(launcher::OWN, &job.name)
 }
 
 /// By rank.

@@ -18,11 +18,11 @@ use std::sync::Arc;
 use super::Backend;
 use super::provider::{Evidence, Joining, Opened, Provider};
 use super::search::{self, Search};
+use crate::launcher::{self, is_set, variable};
 use crate::model::error::{Error, Result};
 use crate::observe::watchdog::Scope;
-use crate::settings::launcher::{self, is_set, variable};
+use crate::settings::Settings;
 use crate::settings::workaround::{self, Planned};
-use crate::settings::{Settings, nesting};
 use crate::sys::environment;
 use crate::sys::loader::Library;
 use crate::sys::pmix::{self, Version};
@@ -58,7 +58,7 @@ impl Provider for Pmix {
             Some(namespace) if is_set("PMIX_RANK") => namespace,
             _ => return Evidence::Missing("PMIX_NAMESPACE and PMIX_RANK are not both set".into()),
         };
-        match nesting::why_pmix_is_stale(&namespace) {
+        match launcher::why_pmix_is_stale(&namespace) {
             Some(why) if !settings.asks_only_for(self.name()) => Evidence::Stale(why),
             _ => Evidence::Found(format!("PMIX_NAMESPACE={namespace} is set")),
         }
@@ -125,14 +125,10 @@ impl Provider for Pmix {
 
 /// Why the server's shared-memory store cannot be used, if it cannot.
 fn why_not_shared_store(settings: &Settings) -> Option<String> {
-    if settings.rank_connects_twice && launcher::has_slurms_pmix() && is_set("PMIX_DSTORE_21_BASE_PATH") {
+    if settings.rank_connects_twice && launcher::has_slurms_pmix() && launcher::pmix_admits_one_connection() {
         return Some("the shared-memory store admits one connection for each rank".to_owned());
     }
-    let folder = launcher::first_variable(&[
-        "PMIX_DSTORE_21_BASE_PATH",
-        "PMIX_DSTORE_ESH_BASE_PATH",
-        "PMIX_SERVER_TMPDIR",
-    ])?;
+    let folder = launcher::pmix::store_folder(launcher::OWN)?;
     if let Ok(entries) = Path::new(&folder).read_dir() {
         for entry in entries.flatten() {
             // The ranks keep folders of their own there.

@@ -6,11 +6,11 @@
 use std::collections::HashMap;
 use std::io::Read;
 
+use crate::launcher;
 use crate::model::layout::Layout;
 use crate::model::text;
 use crate::node::Node;
 use crate::node::shared_work::Work;
-use crate::settings::launcher;
 use crate::sys::pmix::types::RANK_WILDCARD;
 use crate::sys::pmix::{Client, Datum};
 

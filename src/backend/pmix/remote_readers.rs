@@ -8,14 +8,16 @@ use std::time::{Duration, Instant};
 use super::barrier::JobBarrier;
 use super::connection::Connection;
 use super::placement;
+use crate::launcher;
 use crate::node::backoff::Backoff;
-use crate::settings::launcher;
 
 pub const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 pub fn wait_for_remote_readers(connection: &Connection, barrier: &JobBarrier, limit: Duration) {
     let Some(neighbours) = connection.node.ranks() else { return };
-    if neighbours[0] != connection.job.rank || connection.is_one_node() || !launcher::is_set("PRTE_LAUNCHED")
+    if neighbours[0] != connection.job.rank
+        || connection.is_one_node()
+        || !launcher::open_mpi::is_prrte(launcher::OWN)
     {
         return;
     }

@@ -1,11 +1,12 @@
 //! Spawning through PMIx. It has no preput, so those keys travel in the new job's environment.
 
 use crate::backend::{cannot_spawn, path_hint};
+use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::model::job::{Program, Spawn};
 use crate::model::record;
 use crate::model::text::{percent_decode, percent_encode, quoted};
-use crate::settings::{SPAWN_VARIABLE, launcher};
+use crate::settings::SPAWN_VARIABLE;
 use crate::sys::pmix::{Client, SpawnedApp, types};
 
 /// Linux refuses to start a program with a longer variable.

@@ -6,11 +6,11 @@ use std::os::fd::{OwnedFd, RawFd};
 
 use parking_lot::Mutex;
 
+use crate::launcher::WireSocket;
 use crate::model::error::{Error, Result};
 use crate::model::text::{self, quoted};
 use crate::protocol::extension::{self, Fields};
 use crate::protocol::wire1::{self, Message};
-use crate::settings::nesting::WireSocket;
 use crate::sys::socket::{self, Socket};
 
 /// No server has more to say on a line than one value, and we put none over 1024 bytes.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::connection::{Connection, succeeded};
 use crate::backend::keyed::{self, Keyed, PutHistory, Store};
 use crate::backend::{Backend, Exchange, Sink, WHO_CAN_SPAWN, not_published};
+use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::model::job::{Job, Spawn};
 use crate::model::layout::{Layout, MAPPING_KEY};
 use crate::model::text::quoted;
 use crate::protocol::wire1::{self, Message};
-use crate::settings::launcher;
 
 /// Slurm takes a request in one read of this size.
 const REQUEST_LIMIT: usize = 1023;
@@ -220,7 +220,7 @@ impl Backend for LauncherClient {
         self.connection().abort(code);
         // Hydra kills us. If we exit first, its proxy may go while mpiexec still writes to it, and mpiexec then
         // dies of SIGPIPE with neither our status nor our last output.
-        if launcher::is_set("MPI_LOCALRANKID") {
+        if launcher::hydra::is_present(launcher::OWN) {
             std::thread::sleep(std::time::Duration::from_millis(500));
         }
     }

@@ -11,12 +11,12 @@ use self::launcher_client::LauncherClient;
 use self::run_client::RunClient;
 use super::Backend;
 use super::provider::{Evidence, Joining, Provider};
+use crate::launcher::{self, is_set, variable};
 use crate::model::error::{Error, Result};
 use crate::model::job::Job;
 use crate::observe::watchdog::Scope;
 use crate::protocol::{extension, wire1};
-use crate::settings::launcher::{self, is_set, variable};
-use crate::settings::{Settings, nesting};
+use crate::settings::Settings;
 
 pub struct Wire;
 
@@ -27,12 +27,12 @@ impl Provider for Wire {
 
     fn evidence(&self, settings: &Settings) -> Evidence {
         let is_trusted = settings.asks_only_for(self.name());
-        let socket = nesting::wire_socket(is_trusted);
+        let socket = launcher::wire_socket(is_trusted);
         if let Some(Ok(wire)) = &socket {
             return Evidence::Found(format!("PMI_FD={} is a socket", wire.descriptor));
         }
         match (variable("PMI_PORT"), socket) {
-            (Some(address), _) if is_set("PMI_ID") => match nesting::why_port_is_stale(&address) {
+            (Some(address), _) if is_set("PMI_ID") => match launcher::why_port_is_stale(&address) {
                 Some(why) if !is_trusted => Evidence::Stale(why),
                 _ => Evidence::Found(format!("PMI_PORT={address} is set")),
             },
@@ -47,7 +47,7 @@ impl Provider for Wire {
             Check that it is running, and that PMI_FD or PMI_PORT was not inherited from another job";
         joining.announce("greeting the PMI server", Scope::Node, ADVICE);
         let (connection, mut job) =
-            match nesting::wire_socket(joining.observer.settings.asks_only_for(self.name())) {
+            match launcher::wire_socket(joining.observer.settings.asks_only_for(self.name())) {
                 Some(Ok(wire)) => {
                     let rank = required_number("PMI_FD", "PMI_RANK")?;
                     let size = required_number("PMI_FD", "PMI_SIZE")?;

@@ -8,12 +8,12 @@ use std::time::SystemTime;
 use super::channel::Message;
 use super::variables;
 use crate::front::Service;
+use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::model::job::{Program, Spawn};
 use crate::model::text::{quoted, short_hash};
 use crate::observe::call::Call;
 use crate::session::Session;
-use crate::settings::launcher;
 use crate::sys::pmix::Application;
 
 /// Preput for the new job, since not every launcher tells a spawned job's name. No user's key begins with a NUL.

@@ -111,14 +111,14 @@ fn start_process(listener: UnixListener) -> io::Result<()> {
     std::os::unix::process::CommandExt::arg0(&mut command, "pmishim");
     command.arg(server::SUBCOMMAND).stdin(OwnedFd::from(listener)).stdout(Stdio::null());
     for (name, _) in std::env::vars_os() {
-        if crate::settings::launcher::is_pmix_contact(&name.to_string_lossy()) {
+        if crate::launcher::is_pmix_contact(&name.to_string_lossy()) {
             command.env_remove(name);
         }
     }
     // Munge would only add a daemon that can fail, and the shared-memory stores a folder that a container lacks.
     // The topology is for all the node's ranks, so it must not be cut down to this one's cgroup.
     for (name, value) in [("PMIX_MCA_psec", "native"), ("PMIX_MCA_gds", "hash"), ("HWLOC_ALLOW", "all")] {
-        if !crate::settings::launcher::is_set(name) {
+        if !crate::launcher::is_set(name) {
             command.env(name, value);
         }
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use super::channel::Message;
-use crate::settings::launcher;
+use crate::launcher;
 
 /// With these Open MPI 4 would look for the outer launcher's daemon, or use a PMI library in place of PMIx.
 const OUTER_LAUNCHERS: [&str; 9] = [

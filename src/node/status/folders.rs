@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Record, format};
+use crate::launcher;
 use crate::model::text::short_hash;
 use crate::node::folder::{self, Folder};
-use crate::settings::{launcher, nesting};
 use crate::sys::socket::Peer;
 use crate::sys::{process, process_id};
 
@@ -23,7 +23,7 @@ fn prefix() -> String {
 fn own_name(host: &str) -> String {
     let mut identity = format!("{host}\n{:?}\n{}", launcher::launch_name(), launcher::launch_token());
     // No variable tells one job of Hydra's from another, but each has its own daemon.
-    if let Some(Ok(wire)) = nesting::wire_socket(false)
+    if let Some(Ok(wire)) = launcher::wire_socket(false)
         && let Peer::Pair { creator } = wire.socket.peer()
     {
         identity += &format!("\ndaemon {creator}");

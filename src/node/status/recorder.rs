@@ -10,13 +10,13 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use super::{Ending, LocalJob, Record, Stage, folders, format, jobs};
+use crate::launcher::{self, Place};
 use crate::model::job::Job;
 use crate::model::ranks::RankSet;
 use crate::model::record;
 use crate::model::text::short_hash;
 use crate::node::Node;
 use crate::node::folder::Folder;
-use crate::settings::launcher::{self, Place};
 use crate::sys::process_id::ProcessId;
 use crate::sys::{exit_note, process, shared_memory, signals};
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::launcher::{OWN, slurm};
 use crate::model::layout::Layout;
 use crate::model::ranks::RankSet;
 use crate::model::text::counted;
-use crate::settings::launcher;
 
 const HOSTS_SHOWN: usize = 12;
 const RANGES_SHOWN: usize = 12;
@@ -89,60 +89,15 @@ pub fn unplaced(ranks: &[u32]) -> Vec<NodeRanks> {
 
 /// The hosts of the job `name`, if it is a step of Slurm's, in the order in which its layout numbers them.
 fn of_slurm_step(name: &[u8]) -> Option<Vec<String>> {
-    if name != launcher::slurm_step()?.to_string().as_bytes() || launcher::is_set("SLURM_HET_SIZE") {
-        return None;
-    }
-    expand_host_list(&launcher::variable("SLURM_STEP_NODELIST")?)
-}
-
-/// Reads `a,n[1-3,07]`. `None` for a name with several brackets.
-fn expand_host_list(mut list: &str) -> Option<Vec<String>> {
-    const MOST_HOSTS: usize = 1 << 17;
-    let mut hosts = Vec::new();
-    while !list.is_empty() {
-        let (prefix, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));
-        let Some(rest) = rest.strip_prefix('[') else {
-            hosts.push(prefix.to_owned());
-            list = rest.strip_prefix(',').unwrap_or(rest);
-            continue;
-        };
-        let (ranges, rest) = rest.split_once(']')?;
-        let (suffix, rest) = rest.split_once(',').unwrap_or((rest, ""));
-        for range in ranges.split(',') {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            for number in first.parse::<u64>().ok()?..=last.parse().ok()? {
-                if suffix.contains('[') || hosts.len() == MOST_HOSTS {
-                    return None;
-                }
-                hosts.push(format!("{prefix}{number:0width$}{suffix}", width = first.len()));
-            }
-        }
-        list = rest;
-    }
-    Some(hosts)
+    if name == slurm::step(OWN)?.to_string().as_bytes() { slurm::step_hosts(OWN) } else { None }
 }
 
 /// A command that shows the ranks of every node.
 pub fn status_command() -> String {
-    let job = launcher::first_variable(&["SLURM_JOB_ID", "SLURM_JOBID"]).unwrap_or_default();
-    let nodes = launcher::number("SLURM_JOB_NUM_NODES").or(launcher::number("SLURM_NNODES"));
-    match (job.parse::<u64>(), nodes) {
+    match (slurm::job_id(OWN).unwrap_or_default().parse::<u64>(), slurm::node_count(OWN)) {
         (Ok(job), Some(nodes)) => {
             format!("srun --jobid={job} --overlap --mpi=none -N{nodes} -n{nodes} pmishim status")
         }
         _ => "pdsh -w HOSTS pmishim status".to_owned(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn slurms_host_lists_are_expanded_or_refused() {
-        assert_eq!(expand_host_list("a,n[08-10,3]x,b").unwrap(), ["a", "n08x", "n09x", "n10x", "n3x", "b"]);
-        for list in ["n[1", "r[1-2]n[1-2]", "n[1-999999999]", "n[a]"] {
-            assert_eq!(expand_host_list(list), None, "{list}");
-        }
     }
 }

@@ -6,26 +6,10 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::model::text;
-use crate::settings::nesting;
+use crate::launcher::{self, Environment, is_daemon};
 use crate::sys::process_id::{self, Stat};
 use crate::sys::{procfs, thread};
 
-const RANK_VARIABLES: [&str; 10] = [
-    "PMIX_RANK",
-    "PMI_RANK",
-    "PMI_ID",
-    "FLUX_TASK_RANK",
-    "PALS_RANKID",
-    "ALPS_APP_PE",
-    "OMPI_COMM_WORLD_RANK",
-    "JSM_NAMESPACE_RANK",
-    "MV2_COMM_WORLD_RANK",
-    "SLURM_PROCID",
-];
-/// One daemon may serve several jobs.
-const JOB_VARIABLES: [&str; 7] =
-    ["PMIX_NAMESPACE", "FLUX_JOB_ID", "PALS_APID", "PMI_JOBID", "PMI_PORT", "SLURM_JOB_ID", "SLURM_STEP_ID"];
 /// Children of a daemon that start other daemons.
 const REMOTE_SHELLS: [&str; 3] = ["ssh", "rsh", "srun"];
 const MOST_ANCESTORS: usize = 32;
@@ -47,30 +31,9 @@ pub struct Task {
     pub has_mpi_library: bool,
 }
 
-struct Environment(Vec<u8>);
-
-impl Environment {
-    fn of(pid: u32) -> Self {
-        Self(std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default())
-    }
-
-    fn get(&self, name: &str) -> Option<&[u8]> {
-        for variable in self.0.split(|&byte| byte == 0) {
-            if let Some([b'=', value @ ..]) = variable.strip_prefix(name.as_bytes()) {
-                return Some(value);
-            }
-        }
-        None
-    }
-
-    fn number(&self, name: &str) -> Option<u32> {
-        text::number(self.get(name)?)
-    }
-}
-
 /// The tasks of the job in which process `member` is `rank`.
 pub fn find(member: u32, rank: u32) -> Tasks {
-    let search = move || RANK_VARIABLES.iter().find_map(|variable| find_by(variable, member, rank));
+    let search = move || launcher::rank_variables().find_map(|variable| find_by(variable, member, rank));
     match thread::within(SEARCH_LIMIT, search) {
         Ok(Some(Some(tasks))) => tasks,
         _ => Tasks::default(),
@@ -95,7 +58,7 @@ fn find_by(variable: &str, member: u32, rank: u32) -> Option<Tasks> {
             tasks.is_complete &= REMOTE_SHELLS.contains(&name.as_str());
             continue;
         };
-        if JOB_VARIABLES.iter().any(|name| theirs.get(name) != ours.get(name)) {
+        if !launcher::is_same_job(&theirs, &ours) {
             continue;
         }
         let task = Task {
@@ -120,10 +83,6 @@ fn find_daemon(variable: &str, member: u32, rank: u32) -> Option<u32> {
         }
     }
     None
-}
-
-fn is_daemon(pid: u32) -> bool {
-    procfs::command_name(pid).is_some_and(|name| nesting::is_daemon_name(&name))
 }
 
 fn is_mpi_library(file: &Path) -> bool {

@@ -8,12 +8,13 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::node_status::NodeStatus;
+use crate::launcher::{OWN, slurm};
 use crate::model::error::Result;
 use crate::model::job::Job;
 use crate::model::text::{self, short_hash};
 use crate::node::shared_dir::{self, Place, SharedDir};
 use crate::node::status::Record;
-use crate::settings::{Settings, launcher};
+use crate::settings::Settings;
 
 const QUESTION: &str = "status-question";
 const LONGEST_POLL_PERIOD: Duration = Duration::from_secs(1);
@@ -184,8 +185,8 @@ impl JobClaim {
     pub fn take(shared: SharedDir, job: &[u8], subject: &str) -> Result<Option<Self>> {
         let mut subject = subject.to_owned();
         // Slurm numbers its jobs anew after a cold start, and a killed job has left its claims.
-        if launcher::slurm_step().is_some_and(|step| job.ends_with(step.to_string().as_bytes())) {
-            subject += &launcher::variable("SLURM_SRUN_COMM_PORT").unwrap_or_default();
+        if slurm::named_job(OWN, job) {
+            subject += &OWN.variable(slurm::SRUN_PORT).unwrap_or_default();
         }
         let entry = format!("status-reporter.{}", short_hash(subject.as_bytes()));
         if shared.job.has(&entry)? || !shared.job.create(&entry, b"")? {

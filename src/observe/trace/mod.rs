@@ -16,10 +16,11 @@ use self::file::TraceFile;
 pub use self::format::{Arg, FORMAT_NAME, FORMAT_VERSION, Value};
 use self::format::{Json, text_arguments};
 use super::identity::Identity;
+use crate::launcher;
 use crate::model::error::{Error, Status};
 use crate::model::ranks::RankSet;
 use crate::model::text;
-use crate::settings::{Settings, TraceStyle, launcher};
+use crate::settings::{Settings, TraceStyle};
 
 pub struct Tracer {
     settings: Arc<Settings>,

@@ -1,6 +1,6 @@
 //! Chooses the few ranks that report a stall, without any exchange between them.
 
-use crate::settings::launcher::{self, Place};
+use crate::launcher::{self, Place};
 use crate::sys::name_lock::NameLock;
 
 /// How many ranks may report at first.

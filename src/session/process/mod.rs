@@ -13,6 +13,7 @@ use super::{Session, not_initialized};
 use crate::backend::provider::History;
 use crate::backend::select::{self, Failure};
 use crate::backend::table;
+use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::model::text;
 use crate::node::status::Stage;
@@ -21,7 +22,7 @@ use crate::observe::late::hosts::Hosts;
 use crate::observe::trace::Arg;
 use crate::observe::watchdog::{ENDING_LIMIT, Peers, Scope, Wait, Watch};
 use crate::observe::{Observer, pause};
-use crate::settings::{Settings, launcher};
+use crate::settings::Settings;
 use crate::sys;
 use crate::sys::kill_timer::KillTimer;
 

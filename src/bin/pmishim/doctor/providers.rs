@@ -7,8 +7,9 @@ pub use pmishim::backend::provider::Evidence;
 use pmishim::backend::search;
 pub use pmishim::backend::search::Candidate;
 use pmishim::backend::{select, table};
+use pmishim::launcher;
 use pmishim::session::Process;
-use pmishim::settings::{Settings, launcher};
+use pmishim::settings::Settings;
 use serde::{Deserialize, Serialize};
 
 use super::apinfo::{self, Apinfo};

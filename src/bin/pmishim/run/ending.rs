@@ -4,8 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use pmishim::front::{OWN_FAILURE, Stage};
+use pmishim::launcher;
 use pmishim::session::Process;
-use pmishim::settings::nesting;
 use pmishim::sys;
 use pmishim::sys::child::Ended;
 
@@ -45,7 +45,7 @@ pub fn conclude(process: &Process, size: u32, stage: Stage, ended: &Ended) -> i3
 /// Whether the launcher has told this rank to end.
 pub fn is_victim(ended: &Ended) -> bool {
     let Some(sender) = ended.terminated_by else { return false };
-    match nesting::innermost_daemon() {
+    match launcher::innermost_daemon() {
         Some(daemon) => sender == daemon.pid,
         // A sender of 0 is outside this process's PID namespace.
         None => sender == 0 || sys::procfs::ancestors().any(|pid| pid == sender),

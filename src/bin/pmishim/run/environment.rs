@@ -3,10 +3,11 @@
 use std::process::Command;
 
 use pmishim::front::table::Offer;
+use pmishim::launcher;
 use pmishim::observe::identity::Identity;
-use pmishim::settings::{self, launcher};
+use pmishim::settings;
 
-use super::offer::{PmixServer, is_known_to_open_mpi_4};
+use super::offer::PmixServer;
 use crate::client::Client;
 use crate::{embedded, variables};
 
@@ -18,7 +19,10 @@ pub fn prepare(program: &mut Command, identity: &Identity, server: PmixServer) {
             program.env_remove(&name);
         }
     }
-    if server == PmixServer::Launchers && !is_known_to_open_mpi_4() && !launcher::is_set("OMPI_MCA_schizo") {
+    if server == PmixServer::Launchers
+        && !launcher::is_known_to_open_mpi_4()
+        && !launcher::is_set("OMPI_MCA_schizo")
+    {
         // That component would make a job of one of each rank.
         program.env("OMPI_MCA_schizo", "^orte");
     }

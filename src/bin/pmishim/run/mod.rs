@@ -12,12 +12,13 @@ use std::process::Command;
 use std::sync::Arc;
 
 use pmishim::front::{self, Front, OWN_FAILURE, Service, Stage};
+use pmishim::launcher;
 use pmishim::model::error::Error;
 use pmishim::model::text::quoted;
 use pmishim::observe::identity::Identity;
 use pmishim::observe::pause;
 use pmishim::session::Process;
-use pmishim::settings::{Settings, TraceStyle, launcher};
+use pmishim::settings::{Settings, TraceStyle};
 use pmishim::sys;
 use pmishim::sys::child::Child;
 use pmishim::sys::startup::Inherited;
@@ -158,7 +159,7 @@ fn exit_on_panic() {
 fn join(process: &Arc<Process>) -> Option<u32> {
     let joining = process.clone();
     let init = move || _ = joining.observer.own_call("PMI_Init", |call| joining.init(call));
-    if launcher::is_set("ALPS_APP_PE") {
+    if launcher::cray::is_alps(launcher::OWN) {
         // Cray's library may fork the node's other ranks, which get only the calling thread.
         init();
     } else {

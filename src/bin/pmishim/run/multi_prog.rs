@@ -6,8 +6,8 @@
 use std::fs;
 use std::path::Path;
 
+use pmishim::launcher;
 use pmishim::model::ranks::RankSet;
-use pmishim::settings::launcher;
 
 /// Slurm's own, for a configuration.
 const SIZE_LIMIT: u64 = 60_000;

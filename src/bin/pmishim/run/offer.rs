@@ -4,8 +4,8 @@ use pmishim::backend::provider::Evidence;
 use pmishim::backend::table;
 use pmishim::front::pmix::Need;
 use pmishim::front::table::Offer;
+use pmishim::launcher::{self, OWN, is_known_to_open_mpi_4, is_set, open_mpi};
 use pmishim::settings::Settings;
-use pmishim::settings::launcher::{self, is_set};
 
 use crate::client::{Client, Kind};
 
@@ -97,7 +97,7 @@ fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer {
         return PmixServer::Ours;
     }
     let client = client.filter(|client| speaks_only_pmix(client));
-    let is_one_program = launcher::number("OMPI_NUM_APP_CTX").is_none_or(|count| count == 1);
+    let is_one_program = !open_mpi::has_several_programs(OWN);
     let needs_launcher = is_one_program && client.is_some_and(Client::may_reach_other_jobs);
     if is_watched(settings) && !needs_launcher {
         return PmixServer::Ours;
@@ -110,7 +110,7 @@ fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer {
     });
     let is_certain = client.is_some_and(|client| client.is_certain);
     // The store of PMIx 3 and 4 admits one connection for each rank: ours or the program's.
-    if is_set("PMIX_DSTORE_21_BASE_PATH") {
+    if launcher::pmix_admits_one_connection() {
         let steps_aside = starts_bare && is_one_program && (is_certain || needs_launcher);
         return if steps_aside { PmixServer::LaunchersAlone } else { PmixServer::Ours };
     }
@@ -119,10 +119,6 @@ fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer {
 
 fn launcher_offers_pmix(settings: &Settings) -> bool {
     table::provider("pmix").is_some_and(|pmix| matches!(pmix.evidence(settings), Evidence::Found(_)))
-}
-
-pub fn is_known_to_open_mpi_4() -> bool {
-    (is_set("OMPI_MCA_orte_hnp_uri") && !is_set("PRTE_LAUNCHED")) || is_set("JSM_JSRUN_PORT")
 }
 
 /// Whether the user has asked for something that takes our server.

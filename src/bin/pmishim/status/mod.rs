@@ -13,7 +13,7 @@ mod tasks;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use pmishim::settings::launcher;
+use pmishim::launcher;
 use pmishim::sys::process::hostname;
 
 use self::jobs::Job;

@@ -5,25 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use pmishim::launcher::{self, Environment, Place, is_daemon};
 use pmishim::observe::late::{NodeStatus, RankStatus};
-use pmishim::settings::launcher::FIRST_RESERVED_STEP;
-use pmishim::settings::nesting::is_daemon_name;
 use pmishim::sys::{process, procfs, task, thread};
 
 /// For a read of a process's memory, which may be stuck.
 pub const SEARCH_LIMIT: Duration = Duration::from_millis(300);
-
-/// For a rank and the job's size. Launchers that usually run inside others come first.
-const PLACE_VARIABLES: [(&str, &str); 7] = [
-    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("PMI_ID", ""),
-    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
-    ("PALS_RANKID", ""),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-];
-const NAME_VARIABLES: [&str; 4] = ["FLUX_JOB_ID", "PMIX_NAMESPACE", "PALS_APID", "PMI_JOBID"];
 
 /// The user's processes that a launcher's daemon has started with a rank, by job. `members` are processes of the
 /// jobs that are known already.
@@ -42,8 +29,8 @@ pub fn jobs_without_records(members: &[u32]) -> Vec<NodeStatus> {
         let Ok(Some(environment)) = thread::within(SEARCH_LIMIT, move || Environment::of(pid)) else {
             continue;
         };
-        let Some((rank, size)) = environment.place() else { continue };
-        let name = environment.job_name();
+        let Some(Place { rank, size }) = launcher::guess_in(&environment) else { continue };
+        let name = launcher::launch_name_in(&environment);
         let node = jobs.entry((daemon, name.clone())).or_default();
         node.host = process::hostname();
         node.job = name.map(String::into_bytes);
@@ -55,10 +42,6 @@ pub fn jobs_without_records(members: &[u32]) -> Vec<NodeStatus> {
         node.ranks.sort_by_key(|status| status.rank);
     }
     nodes
-}
-
-fn is_daemon(pid: u32) -> bool {
-    procfs::command_name(pid).is_some_and(|name| is_daemon_name(&name))
 }
 
 fn daemon_above(mut pid: u32) -> Option<u32> {
@@ -83,52 +66,5 @@ fn daemon_of_task(pid: u32) -> Option<u32> {
     match procfs::namespace(parent, "uts") {
         Some(theirs) if Some(&theirs) != procfs::namespace(std::process::id(), "uts").as_ref() => None,
         _ => Some(parent),
-    }
-}
-
-struct Environment(BTreeMap<String, String>);
-
-impl Environment {
-    fn of(pid: u32) -> Self {
-        let bytes = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        let mut variables = BTreeMap::new();
-        for variable in String::from_utf8_lossy(&bytes).split('\0') {
-            if let Some((name, value)) = variable.split_once('=') {
-                variables.insert(name.to_owned(), value.to_owned());
-            }
-        }
-        Self(variables)
-    }
-
-    fn number(&self, name: &str) -> Option<u32> {
-        self.0.get(name)?.parse().ok()
-    }
-
-    fn slurm_step(&self) -> Option<String> {
-        let step = self.number("SLURM_STEP_ID")?;
-        if step >= FIRST_RESERVED_STEP {
-            return None;
-        }
-        Some(format!("{}.{step}", self.0.get("SLURM_JOB_ID")?))
-    }
-
-    fn place(&self) -> Option<(u32, Option<u32>)> {
-        for (rank_variable, size_variable) in PLACE_VARIABLES {
-            if let Some(rank) = self.number(rank_variable)
-                && (rank_variable != "SLURM_PROCID" || self.slurm_step().is_some())
-            {
-                return Some((rank, self.number(size_variable)));
-            }
-        }
-        None
-    }
-
-    fn job_name(&self) -> Option<String> {
-        for variable in NAME_VARIABLES {
-            if let Some(name) = self.0.get(variable) {
-                return Some(name.clone());
-            }
-        }
-        self.slurm_step()
     }
 }

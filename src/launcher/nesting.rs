@@ -6,31 +6,10 @@
 
 use std::os::fd::RawFd;
 
-use super::launcher::{self, is_set, variable};
+use super::table::family_of_daemon;
+use super::{Family, OWN, hydra, is_set, slurm, variable};
 use crate::sys::procfs;
 use crate::sys::socket::{self, Peer, Socket};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    Flux,
-    Hydra,
-    OpenMpi,
-    Slurm,
-}
-
-/// The beginnings of the names of processes that start ranks.
-const DAEMONS: [(&str, Family); 10] = [
-    ("flux-shell", Family::Flux),
-    ("hydra_pmi_proxy", Family::Hydra),
-    ("pmi_proxy", Family::Hydra),
-    ("mpiexec", Family::OpenMpi),
-    ("mpirun", Family::OpenMpi),
-    ("orted", Family::OpenMpi),
-    ("orterun", Family::OpenMpi),
-    ("prted", Family::OpenMpi),
-    ("prterun", Family::OpenMpi),
-    ("slurmstepd", Family::Slurm),
-];
 
 pub struct Daemon {
     pub pid: u32,
@@ -40,21 +19,20 @@ pub struct Daemon {
     task: u32,
 }
 
-/// Whether a process of this name starts ranks. Cray's daemon is of no [`Family`]: nothing is asked of it here.
-pub fn is_daemon_name(name: &str) -> bool {
-    name == "palsd" || DAEMONS.iter().any(|(beginning, _)| name.starts_with(beginning))
+/// Whether process `pid` is one that starts ranks.
+pub fn is_daemon(pid: u32) -> bool {
+    procfs::command_name(pid).is_some_and(|name| family_of_daemon(&name).is_some())
 }
 
 pub fn innermost_daemon() -> Option<Daemon> {
     let mut task = std::process::id();
     for pid in procfs::ancestors() {
         let name = procfs::command_name(pid)?;
-        for (beginning, family) in DAEMONS {
-            if name.starts_with(beginning) {
-                return Some(Daemon { pid, family, name, task });
-            }
+        match family_of_daemon(&name) {
+            // How these two hand variables down has not been seen, so theirs are believed.
+            None | Some(Family::Cray | Family::Jsm) => task = pid,
+            Some(family) => return Some(Daemon { pid, family, name, task }),
         }
-        task = pid;
     }
     None
 }
@@ -131,7 +109,7 @@ fn is_beyond_innermost_daemon(pid: u32) -> bool {
 pub fn why_port_is_stale(address: &str) -> Option<String> {
     let daemon = innermost_daemon()?;
     // A site's own server may use srun or mpirun only to start the processes. That leaves neither mark.
-    let is_nested = is_set("PMIX_NAMESPACE") || is_set("MPI_LOCALRANKID");
+    let is_nested = is_set("PMIX_NAMESPACE") || hydra::is_present(OWN);
     if daemon.family != Family::Hydra && is_nested && daemon.handed_down("PMI_PORT", address) {
         return Some(daemon.disowns("PMI_PORT", address));
     }
@@ -143,9 +121,8 @@ pub fn why_pmix_is_stale(namespace: &str) -> Option<String> {
     let daemon = innermost_daemon()?;
     let is_stale = if daemon.family == Family::Slurm {
         // srun sends its environment along, so the daemon's own says nothing.
-        let step = launcher::slurm_step()?.step;
-        let is_this_steps =
-            launcher::is_slurms_namespace(namespace) && namespace.ends_with(&format!(".{step}"));
+        let step = slurm::step(OWN)?.step;
+        let is_this_steps = slurm::is_namespace(namespace) && namespace.ends_with(&format!(".{step}"));
         !is_this_steps && daemon.handed_down("PMIX_NAMESPACE", namespace)
     } else {
         procfs::was_started_with(daemon.pid, "PMIX_NAMESPACE", namespace) == Some(true)

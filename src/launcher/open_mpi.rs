@@ -1,0 +1,50 @@
+//! Open MPI's mpirun: ORTE up to version 4, and PRRTE since.
+
+use super::{BLANK, Environment, Family, Launcher};
+
+pub(super) const OPEN_MPI: Launcher = Launcher {
+    family: Family::OpenMpi,
+    commands: &[
+        "mpirun",
+        "mpiexec",
+        "mpirun.openmpi",
+        "mpiexec.openmpi",
+        "orterun",
+        "prterun",
+        "prun",
+        "oshrun",
+    ],
+    daemons: &["mpiexec", "mpirun", "orted", "orterun", "prted", "prterun"],
+    rank: "OMPI_COMM_WORLD_RANK",
+    size: Some("OMPI_COMM_WORLD_SIZE"),
+    local_rank: Some("OMPI_COMM_WORLD_LOCAL_RANK"),
+    local_size: Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
+    appnum: Some("OMPI_MCA_orte_app_num"),
+    ..BLANK
+};
+
+/// ORTE's job names have only 16 bits. This is a random number for each job.
+pub(super) const JOB_KEY: &str = "OMPI_MCA_orte_precondition_transports";
+
+pub fn is_orte(environment: &Environment) -> bool {
+    environment.is_set("OMPI_MCA_orte_hnp_uri") && !is_prrte(environment)
+}
+
+pub fn is_prrte(environment: &Environment) -> bool {
+    environment.is_set("PRTE_LAUNCHED")
+}
+
+/// As with `mpirun a : b`.
+pub fn has_several_programs(environment: &Environment) -> bool {
+    environment.number("OMPI_NUM_APP_CTX").is_some_and(|count| count != 1)
+}
+
+/// ORTE names a job by a number.
+pub(super) fn is_orte_name(name: &[u8]) -> bool {
+    String::from_utf8_lossy(name).parse::<u32>().is_ok()
+}
+
+/// Whether the job `name` is Open MPI's. PRRTE's are like `prterun-host-123@1`, and Flux's may be numbers too.
+pub fn named_job(environment: &Environment, name: &[u8]) -> bool {
+    !super::flux::named_job(environment, name) && (is_orte_name(name) || name.contains(&b'@'))
+}

@@ -1,0 +1,131 @@
+//! Slurm's srun.
+
+use std::fmt;
+
+use super::{BLANK, Environment, Family, Launcher};
+
+/// Its rank counts only in a [`step`], and its size is in [`size_variable`].
+pub(super) const SLURM: Launcher = Launcher {
+    family: Family::Slurm,
+    commands: &["srun", "ibrun"],
+    daemons: &["slurmstepd"],
+    rank: "SLURM_PROCID",
+    local_rank: Some("SLURM_LOCALID"),
+    job_name: Some("PMI_JOBID"),
+    job_ids: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+    launch_ids: &[SRUN_PORT],
+    ..BLANK
+};
+
+/// Tells a step from one of the same number before a cold start of the controller.
+pub const SRUN_PORT: &str = "SLURM_SRUN_COMM_PORT";
+/// Tell a step from those of the same number on another cluster, or before the job was requeued.
+pub(super) const JOB_KEYS: [&str; 2] = ["SLURM_CLUSTER_NAME", "SLURM_RESTART_COUNT"];
+/// Slurm numbers its batch, interactive and external steps from here on.
+const FIRST_RESERVED_STEP: u32 = 0xffff_fff0;
+
+/// A job and one of its steps.
+pub struct Step {
+    pub job: String,
+    pub step: u32,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.job, self.step)
+    }
+}
+
+pub fn job_id(environment: &Environment) -> Option<String> {
+    environment.first_variable(&["SLURM_JOB_ID", "SLURM_JOBID"])
+}
+
+/// Of the whole allocation.
+pub fn node_count(environment: &Environment) -> Option<u32> {
+    environment.number("SLURM_JOB_NUM_NODES").or(environment.number("SLURM_NNODES"))
+}
+
+/// The step of a task that srun started. A batch script or an salloc shell holds an allocation, and has no
+/// step or one of the reserved numbers at the top of the range.
+pub fn step(environment: &Environment) -> Option<Step> {
+    let step = environment.number("SLURM_STEP_ID").or(environment.number("SLURM_STEPID"))?;
+    if step >= FIRST_RESERVED_STEP {
+        return None;
+    }
+    Some(Step { job: job_id(environment).unwrap_or_default(), step })
+}
+
+pub fn is_heterogeneous(environment: &Environment) -> bool {
+    environment.is_set("SLURM_HET_SIZE")
+}
+
+/// In a heterogeneous step only `SLURM_NTASKS` counts the tasks of all components.
+pub(super) fn size_variable(environment: &Environment) -> &'static str {
+    if environment.is_set("SLURM_STEP_NUM_TASKS") && !is_heterogeneous(environment) {
+        "SLURM_STEP_NUM_TASKS"
+    } else {
+        "SLURM_NTASKS"
+    }
+}
+
+/// Whether the job `name` is the step's. Only the PMIx plug-in puts something before the step's number.
+pub fn named_job(environment: &Environment, name: &[u8]) -> bool {
+    step(environment).is_some_and(|step| name.ends_with(step.to_string().as_bytes()))
+}
+
+/// Whether `PMIX_NAMESPACE` comes from Slurm's plug-in.
+pub fn serves_pmix(environment: &Environment) -> bool {
+    environment.variable("PMIX_NAMESPACE").is_some_and(|namespace| is_namespace(&namespace))
+}
+
+pub(super) fn is_namespace(namespace: &str) -> bool {
+    namespace.starts_with("slurm.pmix.")
+}
+
+/// The step's hosts, in the order in which Slurm numbers them.
+pub fn step_hosts(environment: &Environment) -> Option<Vec<String>> {
+    if is_heterogeneous(environment) {
+        return None;
+    }
+    expand_host_list(&environment.variable("SLURM_STEP_NODELIST")?)
+}
+
+/// Reads `a,n[1-3,07]`. `None` for a name with several brackets.
+fn expand_host_list(mut list: &str) -> Option<Vec<String>> {
+    const MOST_HOSTS: usize = 1 << 17;
+    let mut hosts = Vec::new();
+    while !list.is_empty() {
+        let (prefix, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));
+        let Some(rest) = rest.strip_prefix('[') else {
+            hosts.push(prefix.to_owned());
+            list = rest.strip_prefix(',').unwrap_or(rest);
+            continue;
+        };
+        let (ranges, rest) = rest.split_once(']')?;
+        let (suffix, rest) = rest.split_once(',').unwrap_or((rest, ""));
+        for range in ranges.split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            for number in first.parse::<u64>().ok()?..=last.parse().ok()? {
+                if suffix.contains('[') || hosts.len() == MOST_HOSTS {
+                    return None;
+                }
+                hosts.push(format!("{prefix}{number:0width$}{suffix}", width = first.len()));
+            }
+        }
+        list = rest;
+    }
+    Some(hosts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slurms_host_lists_are_expanded_or_refused() {
+        assert_eq!(expand_host_list("a,n[08-10,3]x,b").unwrap(), ["a", "n08x", "n09x", "n10x", "n3x", "b"]);
+        for list in ["n[1", "r[1-2]n[1-2]", "n[1-999999999]", "n[a]"] {
+            assert_eq!(expand_host_list(list), None, "{list}");
+        }
+    }
+}
