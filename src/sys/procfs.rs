@@ -4,12 +4,20 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use procfs::process::Process;
 
 use crate::model::text;
 
 const MOST_ANCESTORS: usize = 32;
+
+/// `pid` may also be the id of a thread.
+pub(super) fn open(pid: u32) -> Option<Process> {
+    Process::new(pid.try_into().ok()?).ok()
+}
 
 /// The kernel gives no size for these files, so `fs::read` would take them in many small pieces.
 pub fn read(pid: u32, name: &str) -> Option<Vec<u8>> {
@@ -47,7 +55,7 @@ impl Iterator for Ancestors {
         self.last = match self.count {
             0 => std::os::unix::process::parent_id(),
             MOST_ANCESTORS => return None,
-            _ => status_field(self.last, "PPid")?,
+            _ => open(self.last)?.stat().ok()?.ppid as u32,
         };
         self.count += 1;
         if self.last > 0 { Some(self.last) } else { None }
@@ -62,15 +70,7 @@ pub fn command_name(pid: u32) -> Option<String> {
 
 /// The variables with which its program was started.
 pub fn environment(pid: u32) -> Option<HashMap<OsString, OsString>> {
-    let mut variables = HashMap::new();
-    for variable in read(pid, "environ")?.split(|&byte| byte == 0) {
-        if let Some(end) = variable.iter().position(|&byte| byte == b'=') {
-            let (name, value) =
-                (OsStr::from_bytes(&variable[..end]), OsStr::from_bytes(&variable[end + 1..]));
-            variables.insert(name.to_owned(), value.to_owned());
-        }
-    }
-    Some(variables)
+    open(pid)?.environ().ok()
 }
 
 /// Whether its program was started with the variable `name` set to `value`.
@@ -83,15 +83,28 @@ pub fn namespace(pid: u32, kind: &str) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{pid}/ns/{kind}")).ok()
 }
 
-/// The first mapped file that `is_wanted`. Reads no further than it must, since the kernel takes a
-/// millisecond to list a launcher's mappings.
+/// The first mapped file that `is_wanted`.
 pub fn find_mapped_file(pid: u32, is_wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+    find_mapping(pid, |_, file| is_wanted(file))
+}
+
+/// The file that is mapped at `address`.
+pub(crate) fn file_at(pid: u32, address: u64) -> Option<PathBuf> {
+    find_mapping(pid, |addresses, _| addresses.contains(&address))
+}
+
+/// Reads no further than it must, since the kernel takes a millisecond to list a launcher's mappings. The
+/// crate's parser reads them all, and fails if any path is not UTF-8.
+fn find_mapping(pid: u32, is_wanted: impl Fn(Range<u64>, &Path) -> bool) -> Option<PathBuf> {
     let maps = BufReader::new(File::open(format!("/proc/{pid}/maps")).ok()?);
     for line in maps.split(b'\n') {
         let line = line.ok()?;
-        let Some(start) = line.iter().position(|&byte| byte == b'/') else { continue };
-        let file = Path::new(OsStr::from_bytes(&line[start..]));
-        if is_wanted(file) {
+        let Some(slash) = line.iter().position(|&byte| byte == b'/') else { continue };
+        let (start, rest) = str::from_utf8(&line[..slash]).ok()?.split_once('-')?;
+        let (end, _) = rest.split_once(' ')?;
+        let addresses = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        let file = Path::new(OsStr::from_bytes(&line[slash..]));
+        if is_wanted(addresses, file) {
             return Some(file.to_owned());
         }
     }
@@ -100,12 +113,11 @@ pub fn find_mapped_file(pid: u32, is_wanted: impl Fn(&Path) -> bool) -> Option<P
 
 /// The descriptors that this process has open, and one that it had while it looked.
 pub fn own_descriptors() -> Vec<i32> {
-    let mut descriptors = Vec::new();
-    let Ok(entries) = fs::read_dir("/proc/self/fd") else { return descriptors };
-    for entry in entries.flatten() {
-        if let Some(descriptor) = text::number(entry.file_name().as_bytes()) {
-            descriptors.push(descriptor);
-        }
-    }
-    descriptors
+    numbered_entries("/proc/self/fd")
+}
+
+/// The names in `folder` that are numbers. The crate's lists also open each entry.
+pub(super) fn numbered_entries<T: std::str::FromStr>(folder: &str) -> Vec<T> {
+    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
+    entries.map_while(Result::ok).filter_map(|entry| text::number(entry.file_name().as_bytes())).collect()
 }

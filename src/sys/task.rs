@@ -3,18 +3,23 @@
 //! [`status`], [`threads`], [`children`] and [`cpu_time`] take no lock of the process. The others wait while
 //! it is stuck in `execve` or in a page fault, so they belong on a thread that can be left behind.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use crate::model::text;
+use procfs::FromBufRead;
+use procfs::process::Syscall;
+
+use super::procfs::{command_name, numbered_entries, open, read};
 
 #[derive(Clone)]
 pub struct Status {
     /// The first 15 bytes of the program's name.
-    pub name: Vec<u8>,
+    pub name: String,
     /// The letter that `ps` shows.
     pub state: u8,
     pub parent: u32,
@@ -25,30 +30,16 @@ pub struct Status {
 
 /// `task` is the id of a process or of a thread, here and below.
 pub fn status(task: u32) -> Option<Status> {
-    let file = fs::read(format!("/proc/{task}/status")).ok()?;
+    // The crate refuses a name that is not UTF-8, and cuts one at a colon.
+    let file = read(task, "status")?;
+    let status = procfs::process::Status::from_buf_read(String::from_utf8_lossy(&file).as_bytes()).ok()?;
     Some(Status {
-        name: field(&file, "Name:\t")?.to_vec(),
-        state: *field(&file, "State:\t")?.first()?,
-        parent: text::number(field(&file, "PPid:\t")?)?,
-        tracer: text::number(field(&file, "TracerPid:\t")?)?,
-        threads: text::number(field(&file, "Threads:\t")?)?,
+        name: command_name(task)?,
+        state: status.state.bytes().next()?,
+        parent: status.ppid as u32,
+        tracer: status.tracerpid as u32,
+        threads: status.threads as u32,
     })
-}
-
-fn field<'a>(file: &'a [u8], label: &str) -> Option<&'a [u8]> {
-    file.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(label.as_bytes()))
-}
-
-/// The names in `folder` that are numbers.
-fn numbered_entries(folder: &str) -> Vec<u32> {
-    let mut numbers = Vec::new();
-    let Ok(entries) = fs::read_dir(folder) else { return numbers };
-    for entry in entries.map_while(Result::ok) {
-        if let Some(number) = text::number(entry.file_name().as_encoded_bytes()) {
-            numbers.push(number);
-        }
-    }
-    numbers
 }
 
 pub fn all_processes() -> Vec<u32> {
@@ -65,8 +56,7 @@ pub fn descriptors(pid: u32) -> Vec<u32> {
 
 /// The children of the main thread, oldest first. Kernels without `CONFIG_PROC_CHILDREN` do not say.
 pub fn children(pid: u32) -> Option<Vec<u32>> {
-    let list = fs::read(format!("/proc/{pid}/task/{pid}/children")).ok()?;
-    Some(list.split(|&byte| byte == b' ').filter_map(text::number).collect())
+    open(pid)?.task_main_thread().ok()?.children().ok()
 }
 
 /// Of all its threads together.
@@ -83,16 +73,12 @@ pub fn cpu_time(pid: u32) -> Option<Duration> {
 
 /// A zombie's status, in the form that `waitpid` gives.
 pub fn wait_status(pid: u32) -> Option<i32> {
-    const EXIT_CODE_FIELD: usize = 52;
     // To those who may not know, the kernel shows 0. The same rule guards this link.
     link(pid, "ns/user")?;
-    let file = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The second field is the name, which may hold spaces and parentheses.
-    let after_name = file.rsplit(|&byte| byte == b')').next()?;
-    text::number(after_name.trim_ascii().split(|&byte| byte == b' ').nth(EXIT_CODE_FIELD - 3)?)
+    open(pid)?.stat().ok()?.exit_code
 }
 
-/// `argv[0]`.
+/// `argv[0]`. The crate refuses a command line that is not UTF-8.
 pub fn first_argument(pid: u32) -> Option<Vec<u8>> {
     let file = File::open(format!("/proc/{pid}/cmdline")).ok()?;
     let mut argument = Vec::new();
@@ -110,7 +96,7 @@ pub fn link(task: u32, name: &str) -> Option<Vec<u8>> {
 
 /// The kernel function in which it sleeps. Yama leaves this open.
 pub fn wait_channel(task: u32) -> Option<String> {
-    let name = fs::read_to_string(format!("/proc/{task}/wchan")).ok()?;
+    let name = open(task)?.wchan().ok()?;
     // Compilers add suffixes such as `.constprop.0`.
     let name = name.trim().split('.').next()?;
     if name.is_empty() || name == "0" { None } else { Some(name.to_owned()) }
@@ -125,24 +111,25 @@ pub struct SystemCall {
 
 /// The call in which it sleeps.
 pub fn system_call(task: u32) -> Option<SystemCall> {
-    let line = fs::read_to_string(format!("/proc/{task}/syscall")).ok()?;
-    let mut words = line.split_whitespace();
-    let number = words.next()?.parse().ok()?;
-    let mut values = [0; 8];
-    for value in &mut values {
-        *value = u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?;
-    }
-    let [arguments @ .., stack, caller] = values;
+    let Syscall::Blocked { syscall_number, argument_registers, stack_pointer, program_counter } =
+        open(task)?.syscall().ok()?
+    else {
+        return None;
+    };
     // A 32-bit program numbers its calls differently.
-    if stack <= u64::from(u32::MAX) && caller <= u64::from(u32::MAX) {
+    if stack_pointer <= u64::from(u32::MAX) && program_counter <= u64::from(u32::MAX) {
         return None;
     }
-    Some(SystemCall { number, arguments, caller })
+    Some(SystemCall {
+        number: syscall_number as libc::c_long,
+        arguments: argument_registers,
+        caller: program_counter,
+    })
 }
 
 pub fn memory(task: u32, address: u64, length: usize) -> Option<Vec<u8>> {
     let mut bytes = vec![0; length];
-    File::open(format!("/proc/{task}/mem")).ok()?.read_exact_at(&mut bytes, address).ok()?;
+    open(task)?.mem().ok()?.read_exact_at(&mut bytes, address).ok()?;
     Some(bytes)
 }
 
@@ -161,23 +148,37 @@ pub fn path_in_memory(task: u32, address: u64) -> Option<Vec<u8>> {
     None
 }
 
-/// The file that is mapped at `address`.
-pub fn file_at(task: u32, address: u64) -> Option<Vec<u8>> {
-    let maps = BufReader::new(File::open(format!("/proc/{task}/maps")).ok()?);
-    for line in maps.split(b'\n') {
-        let line = line.ok()?;
-        let range = std::str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?;
-        let (start, end) = range.split_once('-')?;
-        if (u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?).contains(&address) {
-            let name_start = line.iter().position(|&byte| byte == b'/')?;
-            return Some(line[name_start..].to_vec());
-        }
-    }
-    None
+/// What a socket is bound or connected to.
+pub(crate) enum SocketEnds {
+    /// Empty for a socket without a name.
+    Unix {
+        path: String,
+    },
+    Internet {
+        protocol: &'static str,
+        local: SocketAddr,
+        remote: SocketAddr,
+    },
 }
 
-/// A table such as `tcp` or `unix` of its network namespace.
-pub fn socket_table(task: u32, protocol: &str) -> Option<String> {
-    let table = fs::read(format!("/proc/{task}/net/{protocol}")).ok()?;
-    Some(String::from_utf8_lossy(&table).into_owned())
+/// The sockets of its network namespace, by inode.
+pub(crate) fn sockets(task: u32) -> HashMap<u64, SocketEnds> {
+    let mut sockets = HashMap::new();
+    let Some(process) = open(task) else { return sockets };
+    for entry in [process.tcp(), process.tcp6()].into_iter().flatten().flatten() {
+        let (local, remote) = (entry.local_address, entry.remote_address);
+        sockets.insert(entry.inode, SocketEnds::Internet { protocol: "TCP", local, remote });
+    }
+    for entry in [process.udp(), process.udp6()].into_iter().flatten().flatten() {
+        let (local, remote) = (entry.local_address, entry.remote_address);
+        sockets.insert(entry.inode, SocketEnds::Internet { protocol: "UDP", local, remote });
+    }
+    // The crate gives up on this whole table if anybody's socket has a name that is not UTF-8.
+    for line in String::from_utf8_lossy(&read(task, "net/unix").unwrap_or_default()).lines() {
+        let mut columns = line.split_whitespace();
+        if let Some(Ok(inode)) = columns.nth(6).map(str::parse) {
+            sockets.insert(inode, SocketEnds::Unix { path: columns.collect::<Vec<_>>().join(" ") });
+        }
+    }
+    sockets
 }

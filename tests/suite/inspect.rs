@@ -126,6 +126,18 @@ tests!(
         Subject::start("ln -s $STATES ') 1 2'; exec './) 1 2' exit").reaches("exited with status 3");
     }
 
+    fn names_need_not_be_utf_8() {
+        let start = |mode: &str| {
+            let program =
+                r#"name=$(printf 'a:\377'); cp $STATES "$name"; export NAME="$name"; exec "./$name""#;
+            Subject::start(&format!("{program} {mode}"))
+        };
+        assert_eq!(start("open fifo").reaches(OPENING_FIFO).command, "./a:\u{fffd}");
+        start("dlopen ./fifo").reaches(&format!("still loading libraries, {OPENING_FIFO}"));
+        start("debugged").reaches("stopped in a debugger (a:\u{fffd})");
+        assert_eq!(start("exit").reaches("exited with status 3").command, "a:\u{fffd}");
+    }
+
     fn ranks_with_one_cause_are_equal_and_keep_their_order() {
         let mut subject =
             Subject::start("for rank in $(seq 128); do $STATES open fifo & echo $!; done; wait");

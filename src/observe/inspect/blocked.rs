@@ -3,6 +3,8 @@
 use super::calls::{self, Kind};
 use super::sockets::{self, Sockets};
 use super::state::{State, Target};
+use crate::model::text;
+use crate::sys::procfs;
 use crate::sys::task::{self, SystemCall};
 
 /// `letter` is the thread's state as `ps` shows it.
@@ -47,8 +49,8 @@ fn from_system_call(thread: u32, sockets: &mut Sockets) -> Option<State> {
 
 /// glibc's loader makes its system calls itself, at the start and in `dlopen`. musl's is the whole C library.
 fn is_from_loader(thread: u32, system_call: &SystemCall) -> bool {
-    let Some(file) = task::file_at(thread, system_call.caller) else { return false };
-    let name = file.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let Some(file) = procfs::file_at(thread, system_call.caller) else { return false };
+    let name = file.file_name().unwrap_or_default().as_encoded_bytes();
     name.starts_with(b"ld-linux") || name.starts_with(b"ld-2.") || name.starts_with(b"ld64.so")
 }
 
@@ -72,7 +74,7 @@ fn descriptor(thread: u32, number: u64, sockets: &mut Sockets) -> Option<Target>
         return Some(Target::Pipe);
     }
     if let Some(inode) = link.strip_prefix(b"socket:[") {
-        let inode = std::str::from_utf8(inode).ok()?.trim_end_matches(']');
+        let inode = text::number(inode.strip_suffix(b"]")?)?;
         return Some(Target::Socket(sockets.describe(thread, inode).unwrap_or("a socket".to_owned())));
     }
     Some(Target::File(link))

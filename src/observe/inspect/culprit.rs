@@ -36,7 +36,7 @@ pub fn at_a_glance(member: &Member) -> Option<Activity> {
         b'S' => State::Waiting,
         _ => return None,
     };
-    Some(Activity { pid: member.pid, command: as_text(&member.status.name), state })
+    Some(Activity { pid: member.pid, command: printable(&member.status.name), state })
 }
 
 pub struct Search {
@@ -68,8 +68,8 @@ impl Search {
         if culprit.is_some() {
             return culprit;
         }
-        let command = task::first_argument(member.pid).unwrap_or(status.name);
-        Some(Activity { pid: member.pid, command: as_text(&command), state })
+        let command = task::first_argument(member.pid).unwrap_or(status.name.into_bytes());
+        Some(Activity { pid: member.pid, command: printable(&String::from_utf8_lossy(&command)), state })
     }
 
     fn state_of(&mut self, member: &Member, status: &Status) -> State {
@@ -129,7 +129,7 @@ fn ending(pid: u32) -> State {
 }
 
 fn in_debugger(status: &Status) -> State {
-    State::InDebugger { debugger: task::status(status.tracer).map(|debugger| as_text(&debugger.name)) }
+    State::InDebugger { debugger: task::status(status.tracer).map(|debugger| printable(&debugger.name)) }
 }
 
 fn waits_for(parent: &Member, state: &State, child: &Member) -> bool {
@@ -176,8 +176,4 @@ fn suspicion(state: &State) -> u32 {
         State::Stopped | State::InDebugger { .. } => 3,
         _ => 2,
     }
-}
-
-fn as_text(bytes: &[u8]) -> String {
-    printable(&String::from_utf8_lossy(bytes))
 }

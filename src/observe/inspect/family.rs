@@ -8,7 +8,7 @@ use crate::sys::task::{self, Status};
 /// Bounds the work for a rank that runs `make -j`.
 const MOST_PROCESSES: usize = 64;
 /// The helper of `pmishim run`.
-const SIGNAL_PROBE: &[u8] = b"signal-probe";
+const SIGNAL_PROBE: &str = "signal-probe";
 
 pub struct Member {
     pub pid: u32,

@@ -62,7 +62,7 @@ fn obstacle(pid: u32) -> Option<&'static str> {
         return Some("a debugger is attached already");
     }
     for thread in task::threads(pid) {
-        if task::status(thread).is_some_and(|thread| thread.name == b"pmishim-pause") {
+        if task::status(thread).is_some_and(|thread| thread.name == "pmishim-pause") {
             return Some("attaching would end its PMISHIM_PAUSE");
         }
     }
