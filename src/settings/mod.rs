@@ -220,6 +220,7 @@ mod tests {
                 ("VALUE_MAX", "4k"),
                 ("TRACE_DIR", ""),
                 ("LOG", "Debug"),
+                ("WORKAROUNDS", "Automatic, -cray_swap_hosts"),
             ],
             false,
         );
@@ -239,7 +240,7 @@ mod tests {
             ("STALL", "-3"),
             ("TIMEOUT", "1e99"),
             ("BACKEND", "pmx"),
-            ("WORKAROUNDS", "magic"),
+            ("WORKAROUNDS", "mpich-early-limit"),
             ("VALUE_MAX", "3"),
             ("LOG", "loud"),
             ("TRCE", "1"),

@@ -7,15 +7,6 @@ use std::time::Duration;
 use super::{BackendName, InfoLayout, TraceStyle};
 use crate::model::ranks::RankSet;
 
-/// Other names that a log filter may give a module.
-const MODULE_ALIASES: [(&str, &str); 5] = [
-    ("pmishim::call", "pmishim::observe::call"),
-    ("pmishim::node_dir", "pmishim::node"),
-    ("pmishim::serve", "pmishim::front"),
-    ("pmishim::watchdog", "pmishim::observe::watchdog"),
-    ("pmishim::workaround", "pmishim::settings::workaround"),
-];
-
 fn is_off(text: &str) -> bool {
     matches!(text, "off" | "no" | "n" | "false" | "none" | "never")
 }
@@ -78,8 +69,8 @@ pub fn log_filter(text: &str) -> Result<String, String> {
     let is_level = |word: &str| word.parse::<log::LevelFilter>().is_ok();
     // After a slash comes a text that messages must hold.
     let (directives, wanted_text) = text.split_once('/').unwrap_or((text, ""));
-    let mut filter = Vec::new();
-    for word in words(directives) {
+    let directives = words(directives);
+    for &word in &directives {
         let (module, level) = word.split_once('=').unwrap_or((word, ""));
         let is_module = module.starts_with("pmishim") && (level.is_empty() || is_level(level));
         if !(is_level(word) || is_module) || wanted_text.contains('/') {
@@ -87,12 +78,8 @@ pub fn log_filter(text: &str) -> Result<String, String> {
                 warn,pmishim::backend=debug"
                 .to_owned());
         }
-        match MODULE_ALIASES.iter().find(|(alias, _)| word.starts_with(alias)) {
-            Some((alias, module)) => filter.push(word.replacen(alias, module, 1)),
-            None => filter.push(word.to_owned()),
-        }
     }
-    Ok(format!("{}/{wanted_text}", filter.join(",")))
+    Ok(format!("{}/{wanted_text}", directives.join(",")))
 }
 
 /// `None` stands for never.

@@ -48,9 +48,6 @@ const ALL: [&Workaround; 8] = [
     &CRAY_SWAP_HOSTS,
 ];
 
-/// Names that change nothing, and that scripts may hold.
-const ACCEPTED_NAMES: [&str; 3] = ["auto", "automatic", "mpich-early-limit"];
-
 /// What `PMISHIM_WORKAROUNDS` forces and forbids.
 #[derive(Debug, Default)]
 pub struct Choices {
@@ -71,7 +68,7 @@ impl Choices {
                 list.push(workaround.name);
             } else if word == "none" {
                 choices.none_automatic = true;
-            } else if !ACCEPTED_NAMES.contains(&name.as_str()) {
+            } else if !matches!(word, "auto" | "automatic") {
                 let names = ALL.map(|workaround| workaround.name).join(", ");
                 return Err(format!("expected none, or NAME or -NAME for some of {names}"));
             }

@@ -22,10 +22,6 @@ tests!(
     fn the_limits_are_known_before_init() {
         before_init(&[])?.exits(0).is_quiet().prints("limits: name 256, key 256, value 1024, id 256\n");
         before_init(&[("PMISHIM_VALUE_MAX", "4096")])?.exits(0).prints("value 4096,");
-        // The name of this workaround is still accepted, and changes nothing.
-        for workaround in ["mpich-early-limit", "-mpich-early-limit"] {
-            before_init(&[("PMISHIM_WORKAROUNDS", workaround)])?.exits(0).is_quiet().prints("value 1024,");
-        }
     }
 
     fn rank_and_size_are_known_before_init_if_the_launchers_agree() {
