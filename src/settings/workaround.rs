@@ -10,29 +10,29 @@ pub struct Workaround {
 }
 
 /// The cure in flux-core#2684.
-pub const PMIX_HASH_STORE: Workaround = Workaround {
+pub(crate) const PMIX_HASH_STORE: Workaround = Workaround {
     name: "pmix-hash-store",
     change: "PMIx keeps its data in the process, not in shared memory",
 };
-pub const PMIX_NATIVE_SECURITY: Workaround =
+pub(crate) const PMIX_NATIVE_SECURITY: Workaround =
     Workaround { name: "pmix-native-security", change: "PMIx authenticates by user id, not by MUNGE" };
-pub const PMIX_CLEAR_ENV: Workaround =
+pub(crate) const PMIX_CLEAR_ENV: Workaround =
     Workaround { name: "pmix-clear-env", change: "the launcher's PMIX_* variables are removed after init" };
 /// flux-coral2#125 shows the wait running out.
-pub const CRAY_SYNC_WAIT: Workaround =
+pub(crate) const CRAY_SYNC_WAIT: Workaround =
     Workaround { name: "cray-sync-wait", change: "a node's ranks get longer to meet" };
-pub const CRAY_CONNECT_RETRIES: Workaround =
+pub(crate) const CRAY_CONNECT_RETRIES: Workaround =
     Workaround { name: "cray-connect-retries", change: "nodes try longer to reach each other" };
 /// flux-core#4025 and open-mpi/ompi#2458 show the constructor aborting and forking inside dlopen.
-pub const CRAY_NO_PREINIT: Workaround = Workaround {
+pub(crate) const CRAY_NO_PREINIT: Workaround = Workaround {
     name: "cray-no-preinit",
     change: "Cray's library does not start the job while it is being loaded",
 };
 /// chapel-lang/chapel#18569.
-pub const CRAY_KVS_ENTRIES: Workaround =
+pub(crate) const CRAY_KVS_ENTRIES: Workaround =
     Workaround { name: "cray-kvs-entries", change: "Cray's store holds more than three entries per rank" };
 /// flux-coral2#222.
-pub const CRAY_SWAP_HOSTS: Workaround = Workaround {
+pub(crate) const CRAY_SWAP_HOSTS: Workaround = Workaround {
     name: "cray-swap-hosts",
     change: "Cray's library reads a copy of the apinfo with its two hosts exchanged",
 };
@@ -126,7 +126,7 @@ impl std::fmt::Display for Planned {
 }
 
 /// Sets the planned variables until the result is dropped, so that no child process inherits them.
-pub fn apply(plans: &[Planned]) -> Vec<Override> {
+pub(crate) fn apply(plans: &[Planned]) -> Vec<Override> {
     let mut overrides = Vec::new();
     for plan in plans {
         log::info!("workaround {plan}");

@@ -28,6 +28,13 @@ pub struct Status {
     pub threads: u32,
 }
 
+impl Status {
+    /// A process whose first thread alone has ended looks like a zombie too.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, b'Z' | b'X') && self.threads <= 1
+    }
+}
+
 /// `task` is the id of a process or of a thread, here and below.
 pub fn status(task: u32) -> Option<Status> {
     // The crate refuses a name that is not UTF-8, and cuts one at a colon.
@@ -50,17 +57,17 @@ pub fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
-pub fn descriptors(pid: u32) -> Vec<u32> {
+pub(crate) fn descriptors(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/fd"))
 }
 
 /// The children of the main thread, oldest first. Kernels without `CONFIG_PROC_CHILDREN` do not say.
-pub fn children(pid: u32) -> Option<Vec<u32>> {
+pub(crate) fn children(pid: u32) -> Option<Vec<u32>> {
     open(pid)?.task_main_thread().ok()?.children().ok()
 }
 
 /// Of all its threads together.
-pub fn cpu_time(pid: u32) -> Option<Duration> {
+pub(crate) fn cpu_time(pid: u32) -> Option<Duration> {
     let pid = libc::pid_t::try_from(pid).ok()?;
     let mut clock = 0;
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -72,14 +79,14 @@ pub fn cpu_time(pid: u32) -> Option<Duration> {
 }
 
 /// A zombie's status, in the form that `waitpid` gives.
-pub fn wait_status(pid: u32) -> Option<i32> {
+pub(crate) fn wait_status(pid: u32) -> Option<i32> {
     // To those who may not know, the kernel shows 0. The same rule guards this link.
     link(pid, "ns/user")?;
     open(pid)?.stat().ok()?.exit_code
 }
 
 /// `argv[0]`. The crate refuses a command line that is not UTF-8.
-pub fn first_argument(pid: u32) -> Option<Vec<u8>> {
+pub(crate) fn first_argument(pid: u32) -> Option<Vec<u8>> {
     let file = File::open(format!("/proc/{pid}/cmdline")).ok()?;
     let mut argument = Vec::new();
     BufReader::new(file.take(libc::PATH_MAX as u64)).read_until(0, &mut argument).ok()?;
@@ -90,19 +97,19 @@ pub fn first_argument(pid: u32) -> Option<Vec<u8>> {
 }
 
 /// Where a link such as `cwd` or `fd/3` points. The file itself is not touched.
-pub fn link(task: u32, name: &str) -> Option<Vec<u8>> {
+pub(crate) fn link(task: u32, name: &str) -> Option<Vec<u8>> {
     Some(fs::read_link(format!("/proc/{task}/{name}")).ok()?.into_os_string().into_vec())
 }
 
 /// The kernel function in which it sleeps. Yama leaves this open.
-pub fn wait_channel(task: u32) -> Option<String> {
+pub(crate) fn wait_channel(task: u32) -> Option<String> {
     let name = open(task)?.wchan().ok()?;
     // Compilers add suffixes such as `.constprop.0`.
     let name = name.trim().split('.').next()?;
     if name.is_empty() || name == "0" { None } else { Some(name.to_owned()) }
 }
 
-pub struct SystemCall {
+pub(crate) struct SystemCall {
     pub number: libc::c_long,
     pub arguments: [u64; 6],
     /// The address of the instruction that made the call.
@@ -110,7 +117,7 @@ pub struct SystemCall {
 }
 
 /// The call in which it sleeps.
-pub fn system_call(task: u32) -> Option<SystemCall> {
+pub(crate) fn system_call(task: u32) -> Option<SystemCall> {
     let Syscall::Blocked { syscall_number, argument_registers, stack_pointer, program_counter } =
         open(task)?.syscall().ok()?
     else {
@@ -127,14 +134,14 @@ pub fn system_call(task: u32) -> Option<SystemCall> {
     })
 }
 
-pub fn memory(task: u32, address: u64, length: usize) -> Option<Vec<u8>> {
+pub(crate) fn memory(task: u32, address: u64, length: usize) -> Option<Vec<u8>> {
     let mut bytes = vec![0; length];
     open(task)?.mem().ok()?.read_exact_at(&mut bytes, address).ok()?;
     Some(bytes)
 }
 
 /// The path at `address`. No page after its end is read, since that one may have to come from a file.
-pub fn path_in_memory(task: u32, address: u64) -> Option<Vec<u8>> {
+pub(crate) fn path_in_memory(task: u32, address: u64) -> Option<Vec<u8>> {
     const SMALLEST_PAGE: u64 = 4096;
     let mut path = Vec::new();
     while path.len() < libc::PATH_MAX as usize {

@@ -1,6 +1,6 @@
 //! Finds what a sleeping thread waits for. Files are only named: to touch one could block us too.
 
-use super::calls::{self, Kind};
+use super::calls::{self, WaitsFor};
 use super::sockets::{self, Sockets};
 use super::state::{State, Target};
 use crate::model::text;
@@ -21,21 +21,21 @@ fn from_system_call(thread: u32, sockets: &mut Sockets) -> Option<State> {
     let [first, second, third, ..] = system_call.arguments;
     let waits_for_lock = matches!(second as i32, libc::F_SETLKW | libc::F_OFD_SETLKW);
     let target = match kind {
-        Kind::Sleep => return Some(State::Sleeping),
-        Kind::Poll if second == 0 => return Some(State::Sleeping),
-        Kind::Select if first as i32 == 0 => return Some(State::Sleeping),
-        Kind::Lock => return Some(State::WaitingForLock),
-        Kind::Child => return Some(State::WaitingForChild),
-        Kind::FileLock => return Some(State::WaitingForFileLock(descriptor(thread, first, sockets))),
-        Kind::FileControl if waits_for_lock => {
+        WaitsFor::Sleep => return Some(State::Sleeping),
+        WaitsFor::Poll if second == 0 => return Some(State::Sleeping),
+        WaitsFor::Select if first as i32 == 0 => return Some(State::Sleeping),
+        WaitsFor::Lock => return Some(State::WaitingForLock),
+        WaitsFor::Child => return Some(State::WaitingForChild),
+        WaitsFor::FileLock => return Some(State::WaitingForFileLock(descriptor(thread, first, sockets))),
+        WaitsFor::FileControl if waits_for_lock => {
             return Some(State::WaitingForFileLock(descriptor(thread, first, sockets)));
         }
-        Kind::Path => path(thread, libc::AT_FDCWD, first),
-        Kind::PathAt => path(thread, first as i32, second),
-        Kind::Descriptor | Kind::FileControl => descriptor(thread, first, sockets),
-        Kind::Connect => unix_peer(thread, second, third).or_else(|| descriptor(thread, first, sockets)),
-        Kind::Poll if second == 1 => polled_descriptor(thread, first, sockets),
-        Kind::Poll | Kind::Select | Kind::Events | Kind::Signal => None,
+        WaitsFor::Path => path(thread, libc::AT_FDCWD, first),
+        WaitsFor::PathAt => path(thread, first as i32, second),
+        WaitsFor::Descriptor | WaitsFor::FileControl => descriptor(thread, first, sockets),
+        WaitsFor::Connect => unix_peer(thread, second, third).or_else(|| descriptor(thread, first, sockets)),
+        WaitsFor::Poll if second == 1 => polled_descriptor(thread, first, sockets),
+        WaitsFor::Poll | WaitsFor::Select | WaitsFor::Events | WaitsFor::Signal => None,
     };
     // A thread that has moved on may have reused the memory or the descriptor.
     if target.is_some() && task::system_call(thread)?.arguments != system_call.arguments {

@@ -5,9 +5,9 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use super::blocked;
-use super::family::Member;
 use super::sockets::Sockets;
 use super::state::{State, Target};
+use super::tree::ProcessTree;
 use crate::model::text::printable;
 use crate::sys::task::{self, Status};
 
@@ -24,39 +24,39 @@ pub struct Activity {
 }
 
 /// What can be said without a file of /proc that may block.
-pub fn at_a_glance(member: &Member) -> Option<Activity> {
-    if member.is_wrapper && !matches!(member.status.state, b'T' | b't') {
-        return at_a_glance(member.children.last()?);
+pub fn at_a_glance(process: &ProcessTree) -> Option<Activity> {
+    if process.is_wrapper && !matches!(process.status.state, b'T' | b't') {
+        return at_a_glance(process.children.last()?);
     }
-    let state = match member.status.state {
-        b'Z' if member.status.threads == 1 => State::Exited(None),
+    let state = match process.status.state {
+        _ if process.status.has_ended() => State::Exited(None),
         b'T' => State::Stopped,
-        b't' => in_debugger(&member.status),
+        b't' => in_debugger(&process.status),
         b'D' => State::InKernel(None),
         b'S' => State::Waiting,
         _ => return None,
     };
-    Some(Activity { pid: member.pid, command: printable(&member.status.name), state })
+    Some(Activity { pid: process.pid, command: printable(&process.status.name), state })
 }
 
-pub struct Search {
-    /// When the families' CPU times had been read.
+pub struct CulpritSearch {
+    /// When the processes' CPU times had been read.
     sampled_at: Instant,
     sockets: Sockets,
 }
 
-impl Search {
+impl CulpritSearch {
     pub fn new(sampled_at: Instant) -> Self {
         Self { sampled_at, sockets: Sockets::default() }
     }
 
     /// May block for as long as the process does.
-    pub fn culprit(&mut self, member: &Member) -> Option<Activity> {
-        let status = task::status(member.pid)?;
-        let state = self.state_of(member, &status);
+    pub fn culprit(&mut self, process: &ProcessTree) -> Option<Activity> {
+        let status = task::status(process.pid)?;
+        let state = self.state_of(process, &status);
         let mut culprit: Option<Activity> = None;
-        for child in &member.children {
-            if !waits_for(member, &state, child) {
+        for child in &process.children {
+            if !waits_for(process, &state, child) {
                 continue;
             }
             let Some(activity) = self.culprit(child) else { continue };
@@ -68,30 +68,30 @@ impl Search {
         if culprit.is_some() {
             return culprit;
         }
-        let command = task::first_argument(member.pid).unwrap_or(status.name.into_bytes());
-        Some(Activity { pid: member.pid, command: printable(&String::from_utf8_lossy(&command)), state })
+        let command = task::first_argument(process.pid).unwrap_or(status.name.into_bytes());
+        Some(Activity { pid: process.pid, command: printable(&String::from_utf8_lossy(&command)), state })
     }
 
-    fn state_of(&mut self, member: &Member, status: &Status) -> State {
-        let used = match (member.cpu_time, task::cpu_time(member.pid)) {
+    fn state_of(&mut self, process: &ProcessTree, status: &Status) -> State {
+        let used = match (process.cpu_time, task::cpu_time(process.pid)) {
             (Some(before), Some(now)) => now.saturating_sub(before),
             _ => Duration::ZERO,
         };
         match status.state {
-            b'Z' | b'X' if status.threads <= 1 => return ending(member.pid),
+            _ if status.has_ended() => return ending(process.pid),
             b'T' => return State::Stopped,
             // Under strace a process stops all the time, and yet gets on.
             b't' if used.is_zero() => return in_debugger(status),
             // On a crowded node it may have had no turn at all.
-            b'R' if member.status.state == b'R' => return State::Computing,
+            b'R' if process.status.state == b'R' => return State::Computing,
             _ => {}
         }
         if used >= self.sampled_at.elapsed() / 2 {
             return State::Computing;
         }
-        let state = blocked::state_of(member.pid, status.state, &mut self.sockets);
+        let state = blocked::state_of(process.pid, status.state, &mut self.sockets);
         if state == State::WaitingForLock || status.state == b'Z' {
-            return self.state_of_other_threads(member.pid, used).unwrap_or(state);
+            return self.state_of_other_threads(process.pid, used).unwrap_or(state);
         }
         state
     }
@@ -132,7 +132,7 @@ fn in_debugger(status: &Status) -> State {
     State::InDebugger { debugger: task::status(status.tracer).map(|debugger| printable(&debugger.name)) }
 }
 
-fn waits_for(parent: &Member, state: &State, child: &Member) -> bool {
+fn waits_for(parent: &ProcessTree, state: &State, child: &ProcessTree) -> bool {
     if state.is_stopped() || state.has_ended() {
         return false;
     }
@@ -140,7 +140,7 @@ fn waits_for(parent: &Member, state: &State, child: &Member) -> bool {
         return true;
     }
     // A parent that waited for a zombie would have collected it.
-    if child.status.state == b'Z' && child.status.threads == 1 {
+    if child.status.has_ended() {
         return false;
     }
     match state {

@@ -6,9 +6,9 @@
 mod blocked;
 mod calls;
 mod culprit;
-mod family;
 mod sockets;
 mod state;
+mod tree;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,15 +16,15 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 pub use self::culprit::Activity;
-use self::culprit::Search;
-use self::family::{Families, Member};
+use self::culprit::CulpritSearch;
 pub use self::state::{State, Target};
+use self::tree::{ProcessTree, TreeReader};
 use crate::sys::thread;
 
 /// How long CPU time is watched.
 const SAMPLE_TIME: Duration = Duration::from_millis(50);
 /// After this long without an answer, a further thread takes on the remaining processes.
-const PATIENCE: Duration = Duration::from_millis(250);
+const NEXT_READER_AFTER: Duration = Duration::from_millis(250);
 const MOST_READERS: u32 = 4;
 const TIME_LIMIT: Duration = Duration::from_millis(1500);
 
@@ -35,26 +35,26 @@ pub fn activity(pid: u32) -> Option<Activity> {
 
 /// One answer for each of `pids`, in their order. It takes about 50 ms, and under 2 s if processes are stuck.
 pub fn activities(pids: &[u32]) -> Vec<Option<Activity>> {
-    let mut lister = Families::default();
-    let mut families = Vec::new();
+    let mut reader = TreeReader::default();
+    let mut trees = Vec::new();
     let mut answers = Vec::new();
     for &pid in pids {
-        let family = lister.of(pid);
-        answers.push(family.as_ref().and_then(culprit::at_a_glance));
-        families.push(family);
+        let tree = reader.of(pid);
+        answers.push(tree.as_ref().and_then(culprit::at_a_glance));
+        trees.push(tree);
     }
-    if families.iter().all(Option::is_none) {
+    if trees.iter().all(Option::is_none) {
         return answers;
     }
-    let work = Arc::new(Work { families, next: AtomicUsize::new(0), sampled_at: Instant::now() });
+    let inspection = Arc::new(Inspection { trees, next: AtomicUsize::new(0), sampled_at: Instant::now() });
     std::thread::sleep(SAMPLE_TIME);
-    look_closely(&work, &mut answers);
+    look_closely(&inspection, &mut answers);
     answers
 }
 
-struct Work {
-    families: Vec<Option<Member>>,
-    /// The first family that no thread has taken on.
+struct Inspection {
+    trees: Vec<Option<ProcessTree>>,
+    /// The first tree that no thread has taken on.
     next: AtomicUsize,
     sampled_at: Instant,
 }
@@ -62,36 +62,36 @@ struct Work {
 type Answer = (usize, Option<Activity>);
 
 /// Replaces those of `answers` for which a better one comes in time.
-fn look_closely(work: &Arc<Work>, answers: &mut [Option<Activity>]) {
+fn look_closely(inspection: &Arc<Inspection>, answers: &mut [Option<Activity>]) {
     let (sender, receiver) = mpsc::channel();
-    if !start_reader(work, &sender) {
+    if !start_reader(inspection, &sender) {
         return;
     }
     let mut readers = 1;
     let mut unanswered = answers.len();
-    while unanswered > 0 && work.sampled_at.elapsed() < TIME_LIMIT {
-        if let Ok((index, activity)) = receiver.recv_timeout(PATIENCE) {
+    while unanswered > 0 && inspection.sampled_at.elapsed() < TIME_LIMIT {
+        if let Ok((index, activity)) = receiver.recv_timeout(NEXT_READER_AFTER) {
             answers[index] = activity;
             unanswered -= 1;
-        } else if readers < MOST_READERS && start_reader(work, &sender) {
+        } else if readers < MOST_READERS && start_reader(inspection, &sender) {
             readers += 1;
         }
     }
-    work.next.store(answers.len(), Ordering::Relaxed);
+    inspection.next.store(answers.len(), Ordering::Relaxed);
 }
 
-fn start_reader(work: &Arc<Work>, sender: &Sender<Answer>) -> bool {
-    let work = work.clone();
+fn start_reader(inspection: &Arc<Inspection>, sender: &Sender<Answer>) -> bool {
+    let inspection = inspection.clone();
     let sender = sender.clone();
-    thread::spawn("pmishim-inspect", move || read_families(&work, &sender)).is_ok()
+    thread::spawn("pmishim-inspect", move || read_trees(&inspection, &sender)).is_ok()
 }
 
-fn read_families(work: &Work, sender: &Sender<Answer>) {
-    let mut search = Search::new(work.sampled_at);
+fn read_trees(inspection: &Inspection, sender: &Sender<Answer>) {
+    let mut search = CulpritSearch::new(inspection.sampled_at);
     loop {
-        let index = work.next.fetch_add(1, Ordering::Relaxed);
-        let activity = match work.families.get(index) {
-            Some(Some(family)) => search.culprit(family),
+        let index = inspection.next.fetch_add(1, Ordering::Relaxed);
+        let activity = match inspection.trees.get(index) {
+            Some(Some(tree)) => search.culprit(tree),
             Some(None) => None,
             None => return,
         };

@@ -28,7 +28,7 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub fn by_node(&self, ranks: &[u32]) -> Vec<NodeRanks> {
+    pub(crate) fn by_node(&self, ranks: &[u32]) -> Vec<NodeRanks> {
         let slurms_names = of_slurm_step(&self.job);
         let names = slurms_names.as_ref().unwrap_or(&self.names);
         let mut nodes = Vec::new();
@@ -40,7 +40,7 @@ impl Hosts {
 }
 
 /// Sorts the sorted `ranks` by their nodes, whose hosts it leaves open.
-pub fn by_node_number(layout: &Layout, ranks: &[u32]) -> BTreeMap<u32, NodeRanks> {
+pub(crate) fn by_node_number(layout: &Layout, ranks: &[u32]) -> BTreeMap<u32, NodeRanks> {
     let mut nodes = BTreeMap::new();
     for (rank, number) in layout.node_of_each_rank().enumerate() {
         let node =
@@ -56,14 +56,14 @@ pub fn by_node_number(layout: &Layout, ranks: &[u32]) -> BTreeMap<u32, NodeRanks
 }
 
 /// Puts `nodes` in the order of their ranks, and returns those that [`describe`] names.
-pub fn shown(nodes: &mut [NodeRanks]) -> &mut [NodeRanks] {
+pub(crate) fn shown(nodes: &mut [NodeRanks]) -> &mut [NodeRanks] {
     nodes.sort_unstable_by_key(|node| node.ranks.first().copied());
     let count = nodes.len().min(HOSTS_SHOWN);
     &mut nodes[..count]
 }
 
 /// As in `1 on n1, 5-6 on n3 (the whole node)`.
-pub fn describe(mut nodes: Vec<NodeRanks>) -> String {
+pub(crate) fn describe(mut nodes: Vec<NodeRanks>) -> String {
     let mut places = Vec::new();
     for node in shown(&mut nodes) {
         let ranks = node.ranks.iter().copied().collect::<RankSet>().abbreviated(RANGES_SHOWN);
@@ -80,7 +80,7 @@ pub fn describe(mut nodes: Vec<NodeRanks>) -> String {
 }
 
 /// For ranks whose nodes are unknown.
-pub fn unplaced(ranks: &[u32]) -> Vec<NodeRanks> {
+pub(crate) fn unplaced(ranks: &[u32]) -> Vec<NodeRanks> {
     if ranks.is_empty() {
         return Vec::new();
     }

@@ -4,7 +4,7 @@
 //! node, by [`NodeStatus::of`] and [`NodeStatus::inspect`], and reaches others through [`remote`]. A [`Goal`]
 //! picks the late ranks from it, and [`causes`] puts them into words.
 
-pub mod causes;
+pub(crate) mod causes;
 mod goal;
 pub mod hosts;
 mod node_status;
@@ -16,10 +16,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub use self::goal::{Goal, is_held_in_start_up};
+pub(crate) use self::goal::{Goal, is_held_in_start_up};
 use self::hosts::Hosts;
 pub use self::node_status::{NodeStatus, Progress, RankStatus};
-use self::responder::{Answerer, Responder};
+use self::responder::Responder;
 use crate::node::Node;
 use crate::node::shared_dir::SharedDir;
 use crate::node::status::Recorder;
@@ -84,41 +84,21 @@ impl Finder {
 
     /// This node's ranks, not yet inspected. `None` if this rank has no record.
     pub fn survey(&self) -> Option<NodeStatus> {
-        let mut survey = NodeStatus::of(&self.status.local_job()?);
+        let mut status = NodeStatus::of(&self.status.local_job()?);
         let node = self.node.lock().clone();
         // A rank that was here and gone before any other came has taken its record with it.
         let joined = node.map(|node| node.ranks_that_joined()).unwrap_or_default();
-        for rank in &mut survey.ranks {
+        for rank in &mut status.ranks {
             if !rank.has_record && joined.contains(&rank.rank) {
                 rank.progress = Progress::Unknown;
             }
         }
-        Some(survey)
+        Some(status)
     }
 
     /// Where the job's nodes meet. `None` without `PMISHIM_SHARED_DIR`, or while the job has no name.
     pub fn shared_dir(&self) -> Option<SharedDir> {
         let root = self.settings.shared_dir.as_ref()?;
         remote::place_of(root, &self.status.own_record()?)
-    }
-}
-
-impl Answerer for Finder {
-    fn folder_name(&self) -> Option<String> {
-        self.status.folder_name()
-    }
-
-    fn place(&self) -> Option<SharedDir> {
-        self.shared_dir()
-    }
-
-    fn claim(&self, subject: &str) -> bool {
-        self.status.claim(subject)
-    }
-
-    fn answer(&self) -> Option<NodeStatus> {
-        let mut survey = self.survey()?;
-        survey.inspect();
-        Some(survey)
     }
 }

@@ -6,7 +6,8 @@ use super::processes::{self, Tasks};
 use crate::model::{record, text};
 use crate::node::status::{BlockingCall, Ending, LocalJob, Record, Stage};
 use crate::observe::inspect::{self, State};
-use crate::sys::process_id::{ProcessId, Stat};
+use crate::sys::process_id::ProcessId;
+use crate::sys::task;
 
 /// How far a rank's program has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -104,15 +105,17 @@ impl RankStatus {
         status
     }
 
-    /// `is_seen_to_be_shared` says that records of other ranks do turn up where this one's would.
-    fn unrecorded(rank: u32, tasks: &Tasks, is_seen_to_be_shared: bool, is_under_run: bool) -> Self {
+    fn unrecorded(rank: u32, tasks: &Tasks, job: &LocalJob) -> Self {
+        // Records of other ranks do turn up where this one's would.
+        let is_folder_shared = job.records.len() > 1;
+        let is_under_run = job.records.values().any(|record| record.is_wrapper);
         let mut status = Self { rank, ..Self::default() };
         let would_have_a_record = match tasks.by_rank.get(&rank) {
             Some(task) => {
                 status.pid = Some(task.pid);
                 // Beside `pmishim run`, such a program speaks to the launcher by itself.
                 let is_bare = is_under_run && task.has_mpi_library;
-                (task.shares_files || is_seen_to_be_shared) && !is_bare
+                (task.shares_files || is_folder_shared) && !is_bare
             }
             None if tasks.is_complete => {
                 status.has_ended = true;
@@ -120,7 +123,7 @@ impl RankStatus {
                 status.kind = "absent".to_owned();
                 true
             }
-            None => is_seen_to_be_shared,
+            None => is_folder_shared,
         };
         if would_have_a_record {
             status.progress = Progress::NoInit;
@@ -140,9 +143,9 @@ impl RankStatus {
 fn is_stopped(process: ProcessId) -> bool {
     let Some(pid) = process.local_pid() else { return false };
     for _ in 0..3 {
-        match Stat::of(pid) {
-            Some(stat) if stat.state == b'T' => return true,
-            Some(stat) if stat.is_stopped() => std::thread::sleep(Duration::from_millis(2)),
+        match task::status(pid).map(|status| status.state) {
+            Some(b'T') => return true,
+            Some(b't') => std::thread::sleep(Duration::from_millis(2)),
             _ => return false,
         }
     }
@@ -155,11 +158,8 @@ impl NodeStatus {
         // After a barrier, a rank that has no record never will: it does not use pmishim, or not this folder.
         let has_passed_a_barrier = job.records.values().any(|record| record.barriers_passed > 0);
         let knows_its_ranks = job.records.values().any(|record| !record.neighbours.is_empty());
-        let is_under_run = job.records.values().any(|record| record.is_wrapper);
-        let mut tasks = Tasks::default();
-        if !has_passed_a_barrier && (!knows_its_ranks || job.records.len() < job.ranks.len()) {
-            tasks = find_tasks(job);
-        }
+        let has_every_record = knows_its_ranks && job.records.len() >= job.ranks.len();
+        let tasks = if has_passed_a_barrier || has_every_record { Tasks::default() } else { find_tasks(job) };
         let mut numbers = job.ranks.clone();
         if !knows_its_ranks {
             numbers.extend(tasks.by_rank.keys().filter(|&&rank| rank < job.size.unwrap_or(u32::MAX)));
@@ -172,7 +172,7 @@ impl NodeStatus {
             ranks.push(match job.record(rank) {
                 Some(record) => RankStatus::recorded(record),
                 None if has_passed_a_barrier => RankStatus { rank, ..RankStatus::default() },
-                None => RankStatus::unrecorded(rank, &tasks, job.records.len() > 1, is_under_run),
+                None => RankStatus::unrecorded(rank, &tasks, job),
             });
         }
         let name = job.name.clone().or(job.launch.clone().map(String::into_bytes));

@@ -7,8 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::launcher::{self, Environment, is_daemon};
-use crate::sys::process_id::{self, Stat};
-use crate::sys::{procfs, thread};
+use crate::sys::{procfs, task, thread};
 
 /// Children of a daemon that start other daemons.
 const REMOTE_SHELLS: [&str; 3] = ["ssh", "rsh", "srun"];
@@ -48,14 +47,14 @@ fn find_by(variable: &str, member: u32, rank: u32) -> Option<Tasks> {
     }
     let daemon = find_daemon(variable, member, rank)?;
     let mut tasks = Tasks { by_rank: BTreeMap::new(), is_complete: is_daemon(daemon) };
-    for pid in process_id::all_pids() {
-        if !Stat::of(pid).is_some_and(|stat| stat.parent == daemon && !stat.has_ended()) {
+    for pid in task::all_processes() {
+        let Some(status) = task::status(pid) else { continue };
+        if status.parent != daemon || status.has_ended() {
             continue;
         }
         let theirs = Environment::of(pid);
         let Some(their_rank) = theirs.number(variable) else {
-            let name = procfs::command_name(pid).unwrap_or_default();
-            tasks.is_complete &= REMOTE_SHELLS.contains(&name.as_str());
+            tasks.is_complete &= REMOTE_SHELLS.contains(&status.name.as_str());
             continue;
         };
         if !launcher::is_same_job(&theirs, &ours) {
@@ -77,7 +76,7 @@ fn find_by(variable: &str, member: u32, rank: u32) -> Option<Tasks> {
 fn find_daemon(variable: &str, member: u32, rank: u32) -> Option<u32> {
     let mut pid = member;
     for _ in 0..MOST_ANCESTORS {
-        pid = Stat::of(pid)?.parent;
+        pid = task::status(pid)?.parent;
         if is_daemon(pid) || Environment::of(pid).number(variable) != Some(rank) {
             return Some(pid);
         }

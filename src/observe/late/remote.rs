@@ -127,7 +127,7 @@ impl<'a> Question<'a> {
 }
 
 /// The status of each node of this job that answers.
-pub fn ask_job(shared: &SharedDir, settings: &Settings) -> Result<Vec<NodeStatus>> {
+pub(crate) fn ask_job(shared: &SharedDir, settings: &Settings) -> Result<Vec<NodeStatus>> {
     let mut question = Question::put(&shared.job)?;
     let backoff = shared_dir::backoff();
     loop {
@@ -165,7 +165,7 @@ pub fn ask_all_jobs(root: &Path) -> Result<Vec<Vec<NodeStatus>>> {
 }
 
 /// Removes all questions, answers and claims of the job.
-pub fn remove_entries(shared: &SharedDir) {
+pub(crate) fn remove_entries(shared: &SharedDir) {
     for name in shared.job.list().unwrap_or_default() {
         if name.starts_with("status-") {
             _ = shared.job.remove(&name);
@@ -175,7 +175,7 @@ pub fn remove_entries(shared: &SharedDir) {
 }
 
 /// The right to report on something for the whole job. It is given up when dropped.
-pub struct JobClaim {
+pub(crate) struct JobClaim {
     shared: SharedDir,
     entry: String,
 }

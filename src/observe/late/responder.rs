@@ -8,24 +8,12 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
-use super::node_status::NodeStatus;
-use super::remote;
-use crate::node::shared_dir::SharedDir;
+use super::{Finder, remote};
 use crate::sys::name_lock::NameLock;
 use crate::sys::thread;
 
 /// How long finalize waits for a thread that the file server holds up.
 const STOP_LIMIT: Duration = Duration::from_secs(2);
-
-/// The rank for which the thread works.
-pub trait Answerer: Send + Sync {
-    /// The same for the ranks of this node.
-    fn folder_name(&self) -> Option<String>;
-    fn place(&self) -> Option<SharedDir>;
-    /// Whether this rank is the node's first to take on `subject`.
-    fn claim(&self, subject: &str) -> bool;
-    fn answer(&self) -> Option<NodeStatus>;
-}
 
 pub struct Responder {
     thread: JoinHandle<()>,
@@ -37,11 +25,11 @@ pub struct Responder {
 }
 
 impl Responder {
-    pub fn start(answerer: Arc<dyn Answerer>, period: Duration) -> io::Result<Self> {
+    pub fn start(finder: Arc<Finder>, period: Duration) -> io::Result<Self> {
         let (running, stop_request) = mpsc::channel();
         let (stop_notice, stopped) = mpsc::channel();
         let thread = thread::spawn("pmishim-answer", move || {
-            respond(&*answerer, period, &stop_request);
+            respond(&finder, period, &stop_request);
             drop(stop_notice);
         })?;
         Ok(Self { thread, pid: std::process::id(), running, stopped })
@@ -60,23 +48,25 @@ impl Responder {
     }
 }
 
-fn respond(answerer: &dyn Answerer, period: Duration, stop_request: &Receiver<()>) {
+fn respond(finder: &Finder, period: Duration, stop_request: &Receiver<()>) {
     let mut last_answer = None;
     let mut _turn = None;
     while stop_request.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
-        let Some(folder) = answerer.folder_name() else { continue };
+        let Some(folder) = finder.status.folder_name() else { continue };
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let Ok(turn) = NameLock::take(&format!("{folder} {}", now.as_millis() / period.as_millis())) else {
             continue;
         };
         _turn = Some(turn);
-        let Some(place) = answerer.place() else { continue };
+        let Some(place) = finder.shared_dir() else { continue };
         for question in remote::questions(&place) {
-            if answerer.claim(&format!("question {question}"))
-                && let Some(answer) = answerer.answer()
-                && let Ok(entry) = remote::answer(&place, question, &answer)
-            {
-                last_answer = Some((answerer.place(), entry));
+            if !finder.status.claim(&format!("question {question}")) {
+                continue;
+            }
+            let Some(mut node) = finder.survey() else { continue };
+            node.inspect();
+            if let Ok(entry) = remote::answer(&place, question, &node) {
+                last_answer = Some((finder.shared_dir(), entry));
             }
         }
     }

@@ -10,8 +10,8 @@ use pmishim::model::text::printable;
 use pmishim::observe::late::hosts::status_command;
 use pmishim::sys::process::hostname;
 
+use super::find;
 use super::jobs::{Job, Rank};
-use super::survey;
 use crate::{output, shell};
 
 /// Start gdb on the program of a running rank
@@ -37,11 +37,11 @@ pub struct Options {
 }
 
 pub fn attach(options: &Options) -> Result<ExitCode> {
-    let mut jobs = survey::this_node();
+    let mut jobs = find::this_node();
     if !jobs.iter().any(|job| is_chosen(job, options) && job.rank(options.rank).is_some()) {
-        survey::add_other_nodes(&mut jobs);
+        find::add_other_nodes(&mut jobs);
     }
-    let (job, rank) = find(&jobs, options)?;
+    let (job, rank) = choose(&jobs, options)?;
     if !rank.is_local {
         output::warn(&format!("rank {} is on {}; this attaches to it there:", rank.rank, rank.host));
         output::print_lines(&[remote_command(job, rank, &options.arguments)])?;
@@ -60,7 +60,7 @@ fn is_chosen(job: &Job, options: &Options) -> bool {
     options.job.as_ref().is_none_or(|name| job.label() == name)
 }
 
-fn find<'a>(jobs: &'a [Job], options: &Options) -> Result<(&'a Job, &'a Rank)> {
+fn choose<'a>(jobs: &'a [Job], options: &Options) -> Result<(&'a Job, &'a Rank)> {
     let number = options.rank;
     let chosen: Vec<&Job> = jobs.iter().filter(|job| is_chosen(job, options)).collect();
     if chosen.is_empty() {

@@ -8,7 +8,7 @@ use pmishim::model::text::{counted, duration};
 use pmishim::observe::late::Progress;
 
 use super::jobs::{Job, Rank};
-use super::stacks::Tree;
+use super::stacks::StackTree;
 
 const HOSTS_SHOWN: usize = 4;
 const PIDS_SHOWN: usize = 4;
@@ -132,7 +132,7 @@ fn time_in_call(ranks: &[&Rank]) -> Option<String> {
 }
 
 fn describe_stacks(job: &Job) -> Vec<String> {
-    let mut tree = Tree::default();
+    let mut tree = StackTree::default();
     let mut by_problem: BTreeMap<&str, Vec<&Rank>> = BTreeMap::new();
     for rank in &job.ranks {
         if let Some(stack) = &rank.stack {

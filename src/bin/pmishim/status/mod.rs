@@ -1,13 +1,13 @@
 //! `pmishim status` and `pmishim attach`.
 //!
-//! `survey` finds the `jobs` from status records, from `tasks` that have none, and from other nodes' answers.
+//! `find` gets the `jobs` from status records, from `tasks` that have none, and from other nodes' answers.
 //! `lines` puts them into words.
 
 pub mod attach;
+mod find;
 mod jobs;
 mod lines;
 mod stacks;
-mod survey;
 mod tasks;
 
 use std::process::ExitCode;
@@ -17,7 +17,7 @@ use pmishim::launcher;
 use pmishim::sys::process::hostname;
 
 use self::jobs::Job;
-use self::stacks::Tool;
+use self::stacks::StackTool;
 use crate::output;
 
 /// Show what the ranks of your running jobs are doing
@@ -57,11 +57,11 @@ struct Status {
 }
 
 pub fn status(options: &Options) -> Result<ExitCode> {
-    let tool = if options.stacks { Some(Tool::find()?) } else { None };
-    let mut jobs = survey::this_node();
+    let tool = if options.stacks { Some(StackTool::find()?) } else { None };
+    let mut jobs = find::this_node();
     let is_one_of_many = launcher::claims().iter().any(launcher::Claim::is_parallel);
     if !options.local && !is_one_of_many {
-        survey::add_other_nodes(&mut jobs);
+        find::add_other_nodes(&mut jobs);
     }
     if let Some(name) = &options.job {
         jobs.retain(|job| job.label() == name);
@@ -82,7 +82,7 @@ pub fn status(options: &Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn add_stacks(tool: &Tool, jobs: &mut [Job]) {
+fn add_stacks(tool: &StackTool, jobs: &mut [Job]) {
     let mut ranks = Vec::new();
     let mut pids = Vec::new();
     for job in jobs {

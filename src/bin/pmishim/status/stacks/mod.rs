@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use pmishim::sys::task;
 
-pub use self::tool::Tool;
-pub use self::tree::Tree;
+pub use self::tool::StackTool;
+pub use self::tree::StackTree;
 
 /// No tool is started after this. Each has a limit of its own.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -19,7 +19,7 @@ const MOST_AT_ONCE: usize = 4;
 pub type Stack = Result<Vec<String>, String>;
 
 /// One for each of `pids`, in their order.
-pub fn take_all(tool: &Tool, pids: &[u32]) -> Vec<Stack> {
+pub fn take_all(tool: &StackTool, pids: &[u32]) -> Vec<Stack> {
     let deadline = Instant::now() + TIME_LIMIT;
     let mut stacks = Vec::new();
     for batch in pids.chunks(MOST_AT_ONCE) {
@@ -40,7 +40,7 @@ pub fn take_all(tool: &Tool, pids: &[u32]) -> Vec<Stack> {
     stacks
 }
 
-fn take(tool: &Tool, pid: u32, deadline: Instant) -> Stack {
+fn take(tool: &StackTool, pid: u32, deadline: Instant) -> Stack {
     if Instant::now() > deadline {
         return Err(format!("the limit of {} s for all stacks was reached", TIME_LIMIT.as_secs()));
     }

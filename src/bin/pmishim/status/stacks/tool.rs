@@ -10,12 +10,12 @@ use crate::doctor::{capture, find_on_path};
 
 const MOST_FRAMES: &str = "256";
 
-pub enum Tool {
+pub enum StackTool {
     EuStack(PathBuf),
     Gdb(PathBuf),
 }
 
-impl Tool {
+impl StackTool {
     /// eu-stack comes first, since it holds a process for a twentieth of the time.
     pub fn find() -> Result<Self> {
         if let Some(path) = find_on_path(Path::new("eu-stack")) {

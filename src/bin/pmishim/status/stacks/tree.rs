@@ -3,15 +3,15 @@
 use pmishim::model::ranks::RankSet;
 
 #[derive(Default)]
-pub struct Tree {
+pub struct StackTree {
     function: String,
     /// Those whose stacks pass through this function.
     ranks: Vec<u32>,
     /// In the order of their first ranks.
-    callees: Vec<Tree>,
+    callees: Vec<StackTree>,
 }
 
-impl Tree {
+impl StackTree {
     pub fn add(&mut self, rank: u32, stack: &[String]) {
         self.ranks.push(rank);
         let Some((function, rest)) = stack.split_first() else { return };
@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn stacks_share_lines_until_they_part() {
-        let mut tree = Tree::default();
+        let mut tree = StackTree::default();
         for (rank, stack) in
             ["main init wait poll", "main init read", "main init wait poll", "main init wait"]
                 .into_iter()

@@ -10,42 +10,42 @@ const MOST_PROCESSES: usize = 64;
 /// The helper of `pmishim run`.
 const SIGNAL_PROBE: &str = "signal-probe";
 
-pub struct Member {
+pub struct ProcessTree {
     pub pid: u32,
     pub status: Status,
     pub cpu_time: Option<Duration>,
     /// Whether it is `pmishim run`, which always waits for its program.
     pub is_wrapper: bool,
     /// Oldest first, without the helper.
-    pub children: Vec<Member>,
+    pub children: Vec<ProcessTree>,
 }
 
 #[derive(Default)]
-pub struct Families {
+pub struct TreeReader {
     /// Every process by its parent. It is made only if the kernel lists no children.
     by_parent: Option<BTreeMap<u32, Vec<u32>>>,
 }
 
-impl Families {
-    pub fn of(&mut self, pid: u32) -> Option<Member> {
+impl TreeReader {
+    pub fn of(&mut self, pid: u32) -> Option<ProcessTree> {
         let mut allowance = MOST_PROCESSES;
-        self.member(pid, &mut allowance)
+        self.process(pid, &mut allowance)
     }
 
-    fn member(&mut self, pid: u32, allowance: &mut usize) -> Option<Member> {
+    fn process(&mut self, pid: u32, allowance: &mut usize) -> Option<ProcessTree> {
         *allowance = allowance.checked_sub(1)?;
         let status = task::status(pid)?;
         let cpu_time = task::cpu_time(pid);
-        let mut member = Member { pid, status, cpu_time, is_wrapper: false, children: Vec::new() };
+        let mut process = ProcessTree { pid, status, cpu_time, is_wrapper: false, children: Vec::new() };
         for child in self.children(pid) {
-            let Some(child) = self.member(child, allowance) else { continue };
+            let Some(child) = self.process(child, allowance) else { continue };
             if child.status.name == SIGNAL_PROBE {
-                member.is_wrapper = true;
+                process.is_wrapper = true;
             } else {
-                member.children.push(child);
+                process.children.push(child);
             }
         }
-        Some(member)
+        Some(process)
     }
 
     fn children(&mut self, pid: u32) -> Vec<u32> {
