@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::processes::{self, Tasks};
-use crate::model::{record, text};
 use crate::node::status::{BlockingCall, Ending, LocalJob, Record, Stage};
 use crate::observe::inspect::{self, State};
 use crate::sys::process_id::ProcessId;
 use crate::sys::task;
 
 /// How far a rank's program has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Progress {
     /// It has no record that can be seen, and may need none.
     #[default]
@@ -23,17 +24,8 @@ pub enum Progress {
     Finalized,
 }
 
-const PROGRESSES: [Progress; 6] = [
-    Progress::Unknown,
-    Progress::NoInit,
-    Progress::InInit,
-    Progress::InitFailed,
-    Progress::Initialized,
-    Progress::Finalized,
-];
-
 /// Its texts are not yet safe to print.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RankStatus {
     pub rank: u32,
     pub progress: Progress,
@@ -42,6 +34,7 @@ pub struct RankStatus {
     pub session: u32,
     pub barriers_reached: u32,
     pub barriers_passed: u32,
+    #[serde(with = "call_as_tuple")]
     pub call: Option<BlockingCall>,
     /// The program, or once inspected the child for which it waits. `None` if it cannot be seen.
     pub pid: Option<u32>,
@@ -54,7 +47,7 @@ pub struct RankStatus {
     pub kind: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub host: String,
     /// The job's name, or during init the launcher's name for it.
@@ -206,64 +199,6 @@ impl NodeStatus {
             status.pid = Some(activity.pid);
         }
     }
-
-    /// As [records](record) of a name and a text. Each `rank` begins a rank's.
-    pub(super) fn encode(&self) -> Vec<u8> {
-        let mut fields = vec![("host", self.host.clone())];
-        fields.extend(self.backend.clone().map(|backend| ("backend", backend)));
-        fields.extend(self.size.map(|size| ("size", size.to_string())));
-        for status in &self.ranks {
-            fields.extend([
-                ("rank", status.rank.to_string()),
-                ("progress", (status.progress as u32).to_string()),
-                ("has_record", status.has_record.to_string()),
-                ("session", status.session.to_string()),
-                ("reached", status.barriers_reached.to_string()),
-                ("passed", status.barriers_passed.to_string()),
-                ("command", status.command.clone()),
-                ("has_ended", status.has_ended.to_string()),
-                ("is_stopped", status.is_stopped.to_string()),
-                ("state", status.state.clone()),
-                ("kind", status.kind.clone()),
-            ]);
-            fields.extend(status.pid.map(|pid| ("pid", pid.to_string())));
-            if let Some(call) = &status.call {
-                fields
-                    .push(("call", format!("{}\t{}\t{}", call.age.as_millis(), call.function, call.detail)));
-            }
-        }
-        let mut bytes = Vec::new();
-        if let Some(job) = &self.job {
-            _ = record::append(&mut bytes, b"job", job);
-        }
-        for (name, value) in fields {
-            _ = record::append(&mut bytes, name.as_bytes(), value.as_bytes());
-        }
-        bytes
-    }
-
-    pub(super) fn decode(bytes: &[u8]) -> Self {
-        let mut node = Self::default();
-        for (name, value) in record::read(bytes).flatten() {
-            let as_text = String::from_utf8_lossy(value).into_owned();
-            match name {
-                b"host" => node.host = as_text,
-                b"job" => node.job = Some(value.to_vec()),
-                b"backend" => node.backend = Some(as_text),
-                b"size" => node.size = text::number(value),
-                b"rank" => match text::number(value) {
-                    Some(rank) => node.ranks.push(RankStatus { rank, ..RankStatus::default() }),
-                    None => break,
-                },
-                _ => {
-                    if let Some(status) = node.ranks.last_mut() {
-                        decode_field(status, name, as_text);
-                    }
-                }
-            }
-        }
-        node
-    }
 }
 
 fn find_tasks(job: &LocalJob) -> Tasks {
@@ -275,29 +210,19 @@ fn find_tasks(job: &LocalJob) -> Tasks {
     Tasks::default()
 }
 
-fn decode_field(status: &mut RankStatus, name: &[u8], value: String) {
-    let number = value.parse::<u32>().unwrap_or(0);
-    match name {
-        b"progress" => status.progress = PROGRESSES.get(number as usize).copied().unwrap_or_default(),
-        b"has_record" => status.has_record = value == "true",
-        b"session" => status.session = number,
-        b"reached" => status.barriers_reached = number,
-        b"passed" => status.barriers_passed = number,
-        b"pid" => status.pid = Some(number),
-        b"command" => status.command = value,
-        b"has_ended" => status.has_ended = value == "true",
-        b"is_stopped" => status.is_stopped = value == "true",
-        b"state" => status.state = value,
-        b"kind" => status.kind = value,
-        b"call" => status.call = decode_call(&value),
-        _ => {}
-    }
-}
+/// Sends a call as its function, detail and age.
+mod call_as_tuple {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-fn decode_call(text: &str) -> Option<BlockingCall> {
-    let mut parts = text.splitn(3, '\t');
-    let age = Duration::from_millis(parts.next()?.parse().ok()?);
-    Some(BlockingCall { age, function: parts.next()?.to_owned(), detail: parts.next()?.to_owned() })
+    use crate::node::status::BlockingCall;
+
+    pub fn serialize<S: Serializer>(call: &Option<BlockingCall>, output: S) -> Result<S::Ok, S::Error> {
+        call.as_ref().map(|call| (&call.function, &call.detail, call.age)).serialize(output)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<Option<BlockingCall>, D::Error> {
+        Ok(Option::deserialize(input)?.map(|(function, detail, age)| BlockingCall { function, detail, age }))
+    }
 }
 
 #[cfg(test)]
@@ -308,7 +233,7 @@ mod tests {
     fn a_status_arrives_as_it_was_sent() {
         let call = BlockingCall { function: "f".into(), detail: "a\tb".into(), age: Duration::from_secs(2) };
         let mut ranks = Vec::new();
-        for (rank, progress) in (0..).zip(PROGRESSES) {
+        for (rank, progress) in [(0, Progress::NoInit), (1, Progress::Finalized)] {
             let mut status = RankStatus { rank, progress, pid: Some(7), ..RankStatus::default() };
             status.set_state(&State::Stopped);
             status.call = Some(call.clone());
@@ -317,6 +242,8 @@ mod tests {
         let job = Some(b"\xff".to_vec());
         let node =
             NodeStatus { host: "n\n1".into(), job, backend: Some("wire".into()), size: Some(9), ranks };
-        assert_eq!(NodeStatus::decode(&node.encode()), node);
+        let text = serde_json::to_string(&node).unwrap();
+        assert_eq!(serde_json::from_str::<NodeStatus>(&text).unwrap(), node);
+        assert!(serde_json::from_str::<NodeStatus>(&text.replace("\"session\":1,", "")).is_err());
     }
 }

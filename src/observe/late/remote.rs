@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::node_status::NodeStatus;
 use crate::launcher::{OWN, slurm};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::job::Job;
 use crate::model::text::{self, short_hash};
 use crate::node::shared_dir::{self, Place, SharedDir};
@@ -63,7 +63,8 @@ fn answer_prefix(question: u64) -> String {
 pub(super) fn answer(shared: &SharedDir, question: u64, status: &NodeStatus) -> Result<String> {
     let first_rank = status.ranks.first().map_or(0, |rank| rank.rank);
     let name = format!("{}{first_rank}", answer_prefix(question));
-    shared.job.write(&name, &status.encode())?;
+    let json = serde_json::to_vec(status).map_err(|error| Error::failed(error.to_string()))?;
+    shared.job.write(&name, &json)?;
     Ok(name)
 }
 
@@ -100,8 +101,10 @@ impl<'a> Question<'a> {
             if !name.starts_with(&prefix) || self.start.elapsed() > READING_TIME {
                 continue;
             }
-            if let Some(bytes) = place.read(&name)? {
-                self.answers.insert((place.name().to_owned(), name.clone()), NodeStatus::decode(&bytes));
+            if let Some(json) = place.read(&name)?
+                && let Ok(node) = serde_json::from_slice(&json)
+            {
+                self.answers.insert((place.name().to_owned(), name.clone()), node);
             }
             _ = place.remove(&name);
         }
