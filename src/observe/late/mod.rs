@@ -90,7 +90,7 @@ impl Finder {
         let joined = node.map(|node| node.ranks_that_joined()).unwrap_or_default();
         for rank in &mut status.ranks {
             if !rank.has_record && joined.contains(&rank.rank) {
-                rank.progress = Progress::Unknown;
+                rank.progress = if rank.has_ended { Progress::Initialized } else { Progress::Unknown };
             }
         }
         Some(status)

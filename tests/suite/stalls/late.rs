@@ -286,6 +286,22 @@ tests!(
             .never("code 143");
     }
 
+    fn a_rank_that_left_before_its_neighbour_came_is_named() {
+        let (_guard, folder) = scratch();
+        let late = client("late");
+        // Another job on the node clears away the records that no living rank holds.
+        let script = format!(
+            "cd {folder}; if [ $PMI_RANK = 1 ]; then echo $$ >first; exec {late} exit-after:1; fi
+            until [ -s first ] && [ ! -e /proc/$(cat first) ]; do sleep 0.1; done
+            env -i {PMISHIM} check >/dev/null; exec {late}"
+        );
+        let job = SlurmWire.with(Placement::Blocks(&[2])).env("TEST_SIZE", "0");
+        job.env("PMISHIM_TIMEOUT", "2")
+            .run(&["sh", "-c", &script])?
+            .fails()
+            .says("timed out after 2 s in PMI_Barrier #1 (wire); missing ranks: 1 on n1\n");
+    }
+
     fn a_rank_that_is_stopped_inside_a_barrier_is_named() {
         // On one node the others would not need it any more once it has arrived.
         let job = SlurmPmix.with(Placement::Blocks(&[2, 1])).env("TEST_SIZE", "3");
