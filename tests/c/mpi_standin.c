@@ -1,27 +1,30 @@
-/* Has the symbols by which pmishim knows a kind of MPI: -DOPEN_MPI, -DINTEL_MPI, -DMPICH, or none of them.
- * -DMIDDLE makes a library that calls it, and -DMAIN=FUNCTION a program that prints what FUNCTION returns. */
-#include <stdio.h>
+/* Has the symbols by which `doctor` knows a kind of MPI: -DOPEN_MPI, -DINTEL_MPI, -DMPICH, or none of them.
+ * -DNO_BINDINGS leaves out the MPI functions, as Open MPI 6's libopen_mpi does, and -DMAIN makes a program. */
 
-const char *PMPI_Init(void);
-const char *middle(void);
-
-#if defined MAIN
-int main(void) { return puts(MAIN()) < 0; }
+/* Open MPI's version. */
+#ifndef MAJOR
+#define MAJOR 3
 #endif
+#define QUOTED(text) #text
+#define VERSION(major) QUOTED(major) ".1.6"
 
-#if defined MIDDLE
-const char *middle(void) { return PMPI_Init(); }
-#elif defined OPEN_MPI
+#if defined OPEN_MPI
 void ompi_mpi_init(void) {}
-const char ompi_version_string[] = "3.1.6";
-const char *PMPI_Init(void) { return "Open MPI 3"; }
+const char ompi_version_string[] = VERSION(MAJOR);
+#if MAJOR >= 5
+void ompi_mpi_instance_init(void) {}
+#endif
 #elif defined INTEL_MPI
 void I_MPI_Check_image_status(void) {}
-const char *PMPI_Init(void) { return "Intel MPI"; }
 #elif defined MPICH
 void MPIR_Err_create_code(void) {}
-const char *PMPI_Init(void) { return "MPICH"; }
 const char *variable_that_mpich_5_reads(void) { return "PMIX_NAMESPACE"; }
-#elif !defined MAIN
-const char *PMPI_Init(void) { return "another MPI"; }
+#endif
+
+#if defined MAIN
+int main(void) { return 0; }
+#endif
+
+#if !defined NO_BINDINGS
+int PMPI_Init(void) { return 0; }
 #endif

@@ -62,8 +62,8 @@ tests!(
 
     fn the_verdict_and_the_command_come_first() {
         let program = built_with("ompi5")?;
-        let outcome = SlurmWire.with(ONE_RANK).run(&[PMISHIM, "doctor", "--", "nice", &program, "a b"])?;
-        let typed = format!("nice {program} 'a b'");
+        let outcome = SlurmWire.with(ONE_RANK).run(&[PMISHIM, "doctor", &program, "a b"])?;
+        let typed = format!("{program} 'a b'");
         let lines: Vec<&str> = outcome.exits(1).stdout.lines().collect();
         assert!(lines[0].starts_with(&format!("{typed} is Open MPI 5, and would go wrong")), "{outcome}");
         assert_eq!(lines[1], format!("Type: LAUNCHER pmishim run -- {typed}"));
@@ -90,7 +90,7 @@ tests!(
     fn a_linked_mpich_5_needs_its_variable_under_pmix() {
         let workshop = Workshop::with(
             "mpi lib -DMPICH $LIBRARY; ln -s $LIBRARY lib/libpmishim.so.0
-            program app lib/libmpi.so.1 -Wl,-rpath,$PWD/lib,--disable-new-dtags",
+            program app lib/libmpi.so.1",
         )?;
         let doctor = [PMISHIM, "doctor", &format!("{}/app", workshop.folder)];
         SlurmPmix.with(ONE_RANK).run(&doctor)?.exits(1).prints("MPIR_CVAR_PMI_VERSION=1");

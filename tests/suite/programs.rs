@@ -1,17 +1,19 @@
-//! What `run` and `doctor` take a program for, as `doctor --json` shows it.
+//! What `doctor` takes a program for.
 
 use serde_json::Value;
 
-use crate::harness::{
-    Job, LIBRARY, Missing, Outcome, PMISHIM, ROOT, dependency, on_path, scratch, system_library,
-};
+use crate::harness::{Job, LIBRARY, Missing, Outcome, PMISHIM, ROOT, dependency, scratch, system_library};
 use crate::mpi::{built_with, built_with_debians};
 
-/// `mpi FOLDER FLAGS` builds a stand-in for an MPI, and `program NAME FLAGS` a program that says which it got.
+/// `mpi FOLDER FLAGS` builds a stand-in for an MPI, `program NAME LIBRARIES` a program that links them, and
+/// `from_c NAME CODE FLAGS` any other.
 const TOOLS: &str = r#"
     library() { mkdir -p "${1%/*}"; cc -shared -fPIC -Wl,--no-as-needed,-soname,"${1##*/}" -o "$1" "$SOURCE" "${@:2}"; }
     mpi() { library "$1/libmpi.so.1" "${@:2}"; }
-    program() { cc -DMAIN=PMPI_Init -Wl,--no-as-needed -o "$1" "$SOURCE" "${@:2}"; }
+    program() {
+        cc -DMAIN -DNO_BINDINGS -Wl,--no-as-needed,--disable-new-dtags,-rpath,"$PWD/${2%/*}" -o "$1" "$SOURCE" "${@:2}"
+    }
+    from_c() { echo "$2" | cc -o "$1" -xc - -xnone "${@:3}"; }
     script() { printf '%s\n' "${@:2}" >"$1"; chmod +x "$1"; }
 "#;
 
@@ -36,38 +38,21 @@ impl Workshop {
         job.run(&["bash", "-ec", &format!("cd {}; {doctor}; {script}", self.folder), PMISHIM])
     }
 
-    /// The client's name, with a `?` if it is a guess.
-    fn client_of(&self, command: &str) -> Result<String, Missing> {
-        let client = &self.shell(&format!("doctor {command}"))?.json()["program"]["client"];
-        Ok(match client["name"].as_str() {
-            Some(name) if client["is_certain"] == true => name.to_owned(),
-            Some(name) => format!("{name}?"),
-            None => "none".to_owned(),
-        })
-    }
-
+    /// Each case is a call of `doctor` and the client's name, with a `?` if that is not certain.
     fn finds(&self, cases: &[(&str, &str)]) -> Result<(), Missing> {
         for (command, expected) in cases {
-            assert_eq!(self.client_of(command)?, *expected, "{command}");
-        }
-        Ok(())
-    }
-
-    /// The real loader and the real wrappers decide what is right.
-    fn agrees_with_a_run_of(&self, commands: &[&str]) -> Result<(), Missing> {
-        for command in commands {
-            let printed = self.shell(command)?.exits(0).stdout.clone();
-            assert_eq!(self.client_of(command)?, printed.trim(), "{command}");
+            let findings = self.shell(command)?.json();
+            let client = &findings["program"]["client"];
+            let found = match client["name"].as_str() {
+                Some(name) if client["is_certain"] == true => name.to_owned(),
+                Some(name) => format!("{name}?"),
+                None => "none".to_owned(),
+            };
+            assert_eq!(found, *expected, "{command}: {}", findings["program"]);
         }
         Ok(())
     }
 }
-
-const TWO_PROGRAMS: &str = "
-    mpi open -DOPEN_MPI; mpi mpich -DMPICH; mkdir bin
-    program app mpich/libmpi.so.1 -Wl,-rpath,$PWD/mpich,--enable-new-dtags
-    program bin/app open/libmpi.so.1 -Wl,-rpath,$PWD/open
-";
 
 fn client_of(command: &[&str]) -> Result<Value, Missing> {
     let outcome = Job::alone().run(&[&[PMISHIM, "doctor", "--json", "--"], command].concat())?;
@@ -92,76 +77,39 @@ tests!(
         }
     }
 
-    fn libraries_are_found_as_the_loader_finds_them() {
+    fn a_launcher_is_no_client() {
+        for launcher in ["mpich5/bin/mpiexec.hydra", "ompi5/bin/mpirun"] {
+            assert_eq!(client_of(&[&dependency(launcher)?, "./app"])?, Value::Null, "{launcher}");
+        }
+    }
+
+    fn open_mpi_6_is_known_by_libopen_mpi() {
+        let workshop = Workshop::with(
+            "library lib/libopen_mpi.so.0 -DOPEN_MPI -DMAJOR=6 -DNO_BINDINGS
+            mpi lib lib/libopen_mpi.so.0; library lib/libmpi_abi.so.1 lib/libopen_mpi.so.0
+            program app lib/libmpi.so.1; program abi-app lib/libmpi_abi.so.1",
+        )?;
+        workshop.finds(&[("doctor ./app", "Open MPI 6"), ("doctor ./abi-app", "Open MPI 6")])?;
+        let findings = workshop.shell("doctor ./app")?.exits(0).json();
+        assert_eq!(findings["program"]["client"]["needs_pmix"], true);
+        assert_eq!(findings["program"]["libraries"][1]["name"], "libopen_mpi.so.0");
+    }
+
+    fn the_library_that_the_loader_finds_decides() {
         Workshop::with(
-            r#"
-            mpi open -DOPEN_MPI -Wl,--hash-style=sysv; mpi mpich -DMPICH; mpi intel -DINTEL_MPI
-            program rpath mpich/libmpi.so.1 -Wl,-rpath,'$ORIGIN/mpich',--disable-new-dtags
-            program runpath mpich/libmpi.so.1 -Wl,-rpath,'/absent:${ORIGIN}/mpich',--enable-new-dtags
-            mkdir links; ln -s ../runpath links/link
-            library middle/libmiddle.so -DMIDDLE mpich/libmpi.so.1
-            cc -DMAIN=middle -o inherits "$SOURCE" middle/libmiddle.so -Wl,-rpath,$PWD/middle:$PWD/intel,--disable-new-dtags
-            cc -DMAIN=middle -o own "$SOURCE" middle/libmiddle.so -Wl,-rpath,$PWD/middle:$PWD/intel,--enable-new-dtags
-            mkdir foreign; cp open/libmpi.so.1 foreign
-            printf '\x08\x00' | dd of=foreign/libmpi.so.1 bs=1 seek=18 conv=notrunc status=none
-            program static -DOPEN_MPI -static
-            "#,
+            "mpi open -DOPEN_MPI; mpi mpich -DMPICH; mpi intel -DINTEL_MPI
+            program app mpich/libmpi.so.1 -Wl,--enable-new-dtags
+            library intel/libsolver.so -DNO_BINDINGS intel/libmpi.so.1; program indirect intel/libsolver.so
+            cc -DMAIN -DOPEN_MPI -DMAJOR=5 -static -o static $SOURCE; install -m 4700 app set-uid",
         )?
-        .agrees_with_a_run_of(&[
-            "env LD_LIBRARY_PATH=open ./rpath",
-            "env LD_LIBRARY_PATH=open ./runpath",
-            "env LD_LIBRARY_PATH=foreign ./runpath",
-            "env LD_PRELOAD=intel/libmpi.so.1 ./rpath",
-            "links/link",
-            "env LD_LIBRARY_PATH=open ./inherits",
-            "env LD_LIBRARY_PATH=open ./own",
-            "./static",
-        ])?
-    }
-
-    fn known_wrappers_leave_no_doubt() {
-        on_path("valgrind")?;
-        let workshop = Workshop::with(TWO_PROGRAMS)?;
-        workshop.agrees_with_a_run_of(&[
-            "env -i -u HOME PATH=bin app",
-            "env -C bin ./app",
-            "env LD_LIBRARY_PATH=open env --unset=LD_LIBRARY_PATH ./app",
-            "env -S 'LD_LIBRARY_PATH=open ./app' bin/app",
-            "nice -n 1 stdbuf -oL -e 0 timeout -k1 60 taskset -c 0-999 ./app bin/app",
-        ])?;
-        workshop.finds(&[("valgrind -q --tool=none bin/app ./app", "Open MPI 3")])?
-    }
-
-    fn scripts_and_other_wrappers_give_a_guess() {
-        let scripts = r#"
-            script bin/beside '#!/usr/bin/env bash' '# ./app' 'echo ./app' 'exec "$(dirname "$0")/app" "$@"'
-            script passes '#!/bin/sh -e' 'export LD_LIBRARY_PATH=open:$LD_LIBRARY_PATH' 'exec "$@"'
-            script plain 'APP=app; cd bin && ./$APP >log'
-            script both '#!/bin/sh' 'if test -e x; then ./app; else bin/app; fi'
-            script env '#!/bin/sh' 'exec bin/app'
-        "#;
-        Workshop::with(&format!("{TWO_PROGRAMS}{scripts}"))?.finds(&[
-            ("bin/beside", "Open MPI 3?"),
-            ("./passes ./app", "Open MPI 3?"),
-            ("./plain", "Open MPI 3?"),
-            ("./both", "none"),
-            ("./env ./app", "Open MPI 3?"),
-            ("bash -o pipefail -ec 'A=1 ./app | cat'", "MPICH?"),
-            ("xargs -n 1 ./app", "MPICH?"),
-            ("nice --unknown ./app", "MPICH?"),
-            ("cmp ./app bin/app", "none"),
-        ])?
-    }
-
-    fn a_program_in_an_image_is_not_taken_for_the_hosts() {
-        let launchers = "for name in apptainer bwrap; do cp /bin/true bin/$name; done";
-        Workshop::with(&format!("{TWO_PROGRAMS}{launchers}"))?.finds(&[
-            ("bin/apptainer exec image.sif ./app", "none"),
-            ("sh -c 'module load podman; podman run image ./app'", "none"),
-            ("bin/bwrap --bind image / ./app", "none"),
-            ("bin/bwrap --dev-bind / / ./app", "MPICH?"),
-            ("unshare --root image ./app", "none"),
-            ("unshare -rn ./app", "MPICH"),
+        .finds(&[
+            ("doctor ./app", "MPICH"),
+            ("LD_LIBRARY_PATH=open doctor ./app", "Open MPI 3"),
+            ("LD_PRELOAD=intel/libmpi.so.1 doctor ./app", "Intel MPI"),
+            ("LD_PRELOAD=open/libmpi.so.1:$LIBRARY doctor true", "none"),
+            ("doctor ./indirect", "Intel MPI"),
+            ("doctor ./static", "Open MPI 5"),
+            ("doctor ./set-uid", "MPICH?"),
         ])?
     }
 
@@ -169,68 +117,99 @@ tests!(
         let libpmix = system_library("libpmix.so.2")?;
         Workshop::with(&format!(
             r#"
-            mpi other; mpi open -DOPEN_MPI; mpi pmix -DMPICH {libpmix}; library mpich/libmpich.so.1 -DMPICH
-            for name in other pmix; do program on-$name $name/libmpi.so.1 -Wl,-rpath,$PWD/$name; done
-            program two open/libmpi.so.1 mpich/libmpich.so.1 -Wl,-rpath,$PWD/open:$PWD/mpich
-            program mixed mpich/libmpich.so.1 {libpmix} -Wl,-rpath,$PWD/mpich
-            program mixed-open open/libmpi.so.1 $LIBRARY -Wl,-rpath,$PWD/open
-            echo 'int PMIx_Init(); int main() {{ return PMIx_Init(); }}' | cc -o pmix-client -xc - -xnone {libpmix}
-            echo 'int PMI_Init(); int main() {{ return PMI_Init(); }}' | cc -o pmi-client -xc - -xnone $LIBRARY
-            echo 'const char *a = "PMI_FD", *b = "cmd=get_my_kvsname"; int main() {{}}' | cc -s -o wire-client -xc -
+            mpi other; mpi open -DOPEN_MPI; mpi pmix -DMPICH {libpmix}; library open/libmpich.so.1 -DMPICH
+            mpi vendor -DOPEN_MPI -DMAJOR=2024
+            for name in other pmix vendor; do program on-$name $name/libmpi.so.1; done
+            program two open/libmpi.so.1 open/libmpich.so.1
+            program mixed open/libmpich.so.1 {libpmix}
+            program mixed-open open/libmpi.so.1 $LIBRARY
+            from_c pmix-client 'int PMIx_Init(); int main() {{ return PMIx_Init(); }}' {libpmix}
+            from_c pmi-client 'int PMI_Init(); int main() {{ return PMI_Init(); }}' $LIBRARY
+            from_c wire-client 'const char *a = "PMI_FD", *b = "cmd=get_my_kvsname"; int main() {{}}' -s
+            mpi gone; program lacks-library gone/libmpi.so.1 $LIBRARY; rm -r gone
+            cp /bin/true flux; cp /bin/true flux-broker
             "#
         ))?
         .finds(&[
-            ("./on-other", "none"),
-            ("./two", "none"),
-            ("./on-pmix", "MPICH built for PMIx"),
-            ("./mixed", "MPICH?"),
-            ("./mixed-open", "Open MPI 3?"),
-            ("./pmix-client", "a PMIx client"),
-            ("./pmi-client", "a PMI client"),
-            ("./wire-client", "a PMI client"),
-            ("env LD_PRELOAD=open/libmpi.so.1:$LIBRARY true", "none"),
+            ("doctor ./on-other", "none"),
+            ("doctor ./two", "none"),
+            ("doctor ./on-vendor", "Open MPI 5"),
+            ("doctor ./on-pmix", "MPICH built for PMIx"),
+            ("doctor ./mixed", "MPICH?"),
+            ("doctor ./mixed-open", "Open MPI 3?"),
+            ("doctor ./pmix-client", "a PMIx client"),
+            ("doctor ./pmi-client", "a PMI client"),
+            ("doctor ./wire-client", "a PMI client"),
+            ("doctor ./lacks-library", "a PMI client?"),
+            ("doctor $0 check", "a PMI client"),
+            ("doctor ./flux -v start", "Flux"),
+            ("doctor ./flux-broker", "Flux"),
+            ("doctor ./flux run ./app start", "none"),
         ])?
     }
 
-    fn python_is_known_by_its_mpi4py() {
-        let python = dependency("mpi4py/bin/python")?;
-        let setup = format!(
-            "script app.py '#!{python}' 'from mpi4py import MPI'
-            mpi open -DOPEN_MPI; mpi venv/lib -DINTEL_MPI; ln -s libmpi.so.1 venv/lib/libmpi.so.12
-            package=venv/lib/python3.12/site-packages/mpi4py; mkdir -p $package venv/bin
-            touch venv/pyvenv.cfg $package/__init__.py; ln -s {python} venv/bin/python
-            library $package/MPI.openmpi.cpython-312-any.so -DMIDDLE open/libmpi.so.1 -Wl,-rpath,$PWD/open
-            program static -DMPICH"
-        );
-        Workshop::with(&setup)?.finds(&[
-            ("./app.py", "MPICH?"),
-            (&format!("{python} -u -W ignore -m app"), "MPICH?"),
-            (&format!("{python} -Bc 'import mpi4py.MPI'"), "MPICH?"),
-            (&format!("{python} -c 'print(1)'"), "none"),
-            (&format!("{python} -c 'import os; os.system(\"./static\")'"), "MPICH?"),
-            ("venv/bin/python -m mpi4py.futures app.py", "Intel MPI?"),
-            ("env MPI4PY_LIBMPI=open/libmpi.so.1 venv/bin/python app.py", "Open MPI 3?"),
-            ("env MPI4PY_MPIABI=Open-MPI venv/bin/python app.py", "Open MPI 3?"),
-        ])?
+    fn the_advice_follows_the_library_that_gets_the_pmi_calls() {
+        let mpich_3 = built_with("mpich321")?;
+        let workshop = Workshop::with(
+            "mkdir other ours; ln -s $LIBRARY ours/libpmi.so.0
+            from_c other/libpmi.so.0 'int PMI_Init() { return 0; }' -shared -Wl,-soname,libpmi.so.0
+            from_c app 'int PMI_Init(); int main() { return PMI_Init(); }' other/libpmi.so.0",
+        )?;
+        for (command, method) in [
+            ("LD_LIBRARY_PATH=other doctor ./app", "preload"),
+            ("LD_LIBRARY_PATH=ours doctor ./app", "link"),
+            ("LD_LIBRARY_PATH=other LD_PRELOAD=$LIBRARY doctor ./app", "link"),
+            (&format!("doctor {mpich_3}"), "run"),
+            (&format!("LD_PRELOAD=$LIBRARY doctor {mpich_3}"), "link"),
+        ] {
+            let findings = workshop.shell(command)?.exits(0).json();
+            assert_eq!(findings["program"]["start"]["method"], method, "{command}");
+        }
     }
 
-    fn odd_files_and_endless_scripts_end_the_search() {
-        let setup = r#"
-            mkdir pipe; mkfifo -m 755 fifo pipe/libmpi.so.1; truncate -s 100G huge; chmod +x huge
-            script itself '#!/bin/sh' './itself; ./itself; ./itself'
-            script own-interpreter '#!./own-interpreter'
-            script doubles A=x; for n in $(seq 200); do echo 'A=$A$A' >>doubles; done
-        "#;
-        Workshop::with(&format!("{TWO_PROGRAMS}{setup}"))?.finds(&[
-            ("env ./fifo", "none"),
-            ("sh fifo", "none"),
-            ("sh /dev/zero", "none"),
-            ("sh huge", "none"),
-            ("env ./huge", "none"),
-            ("./itself", "none"),
-            ("env ./own-interpreter", "none"),
-            ("./doubles", "none"),
-            ("sh -c 'LD_LIBRARY_PATH=pipe ./app'", "MPICH?"),
-        ])?
+    fn for_a_script_or_a_wrapper_it_cannot_tell_and_advises_run() {
+        let workshop = Workshop::with(
+            "mpi lib -DMPICH; program app lib/libmpi.so.1
+            script job.sh '#!/bin/sh' 'exec ./app'; truncate -s 100G huge; chmod +x huge",
+        )?;
+        for command in ["./job.sh", "sh job.sh", "env ./app", "nice ./app", "./huge"] {
+            let findings = workshop.shell(&format!("PMIX_NAMESPACE=job doctor {command}"))?.exits(0).json();
+            let verdict = &findings["verdict"];
+            assert_eq!(findings["program"]["client"], Value::Null, "{command}");
+            assert_eq!(verdict["start"], "unknown");
+            assert!(verdict["text"].as_str().unwrap().contains("cannot tell"), "{verdict}");
+            assert_eq!(verdict["command"], format!("LAUNCHER pmishim run -- {command}"));
+        }
+    }
+
+    fn a_library_that_is_missing_or_damaged_is_named() {
+        let workshop = Workshop::with(
+            "mpi gone; program lacks-mpi gone/libmpi.so.1; rm -r gone
+            mpi cut; program on-cut cut/libmpi.so.1; truncate -s 10 cut/libmpi.so.1
+            library gone/libpmi.so.9 -DNO_BINDINGS; program lacks-pmi gone/libpmi.so.9; rm -r gone",
+        )?;
+        for (program, flaw, cure) in [
+            ("./lacks-mpi", "does not find libmpi.so.1", None),
+            ("./on-cut", "cut/libmpi.so.1: file too short", None),
+            ("./lacks-pmi", "does not find libpmi.so.9", Some("LAUNCHER pmishim run -- ./lacks-pmi")),
+        ] {
+            let verdict = &workshop.shell(&format!("doctor {program}"))?.exits(1).json()["verdict"];
+            assert!(verdict["text"].as_str().unwrap().contains(flaw), "{verdict}");
+            assert_eq!(verdict["command"].as_str(), cure);
+        }
+    }
+
+    fn the_program_is_never_run() {
+        let workshop = Workshop::with(
+            r#"
+            code='int creat(); __attribute__((constructor)) void mark(void) { creat("ran", 0600); }'
+            from_c libmark.so "$code" -shared -fPIC; from_c static "$code int main() {}" -static
+            from_c dynamic 'void mark(); int main() { mark(); }' ./libmark.so
+            cp dynamic flux; script job.sh '#!/bin/sh' 'touch ran'
+            "#,
+        )?;
+        for program in ["./dynamic", "./static", "./job.sh", "./flux start"] {
+            workshop.shell(&format!("doctor {program}; test ! -e ran; {program}; rm ran"))?.exits(0);
+        }
     }
 );

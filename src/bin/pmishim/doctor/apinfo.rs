@@ -1,5 +1,6 @@
 //! The section on the file in which Cray's launchers describe the job.
 
+use pmishim::backend::cray::checks;
 use pmishim::model::text::counted;
 use serde::Serialize;
 
@@ -8,20 +9,37 @@ const NODES_SHOWN: usize = 16;
 /// The version, the size and the nodes are there only if the file could be read.
 #[derive(Default, Serialize)]
 pub struct Apinfo {
-    pub path: String,
-    pub version: Option<i32>,
-    pub size: Option<usize>,
-    pub nodes: Vec<Node>,
-    pub findings: Vec<String>,
+    path: String,
+    version: Option<i32>,
+    size: Option<usize>,
+    nodes: Vec<Node>,
+    findings: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub struct Node {
-    pub host: String,
-    pub ranks: u32,
+struct Node {
+    host: String,
+    ranks: u32,
 }
 
 impl Apinfo {
+    /// `None` without `PALS_APINFO`.
+    pub fn inspect() -> Option<Self> {
+        let inspection = checks::inspect()?;
+        let mut apinfo = Self { path: inspection.path, ..Self::default() };
+        for finding in &inspection.findings {
+            apinfo.findings.push(finding.text().to_owned());
+        }
+        if let Some(file) = &inspection.apinfo {
+            apinfo.version = Some(file.version);
+            apinfo.size = Some(file.node_of_rank.len());
+            for (host, ranks) in file.hosts.iter().zip(file.ranks_per_node()) {
+                apinfo.nodes.push(Node { host: host.clone(), ranks });
+            }
+        }
+        Some(apinfo)
+    }
+
     pub fn describe(&self) -> Vec<String> {
         let mut lines = Vec::new();
         if let (Some(version), Some(size)) = (self.version, self.size) {

@@ -2,10 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use pmishim::backend::provider::{Evidence, Provider};
+use pmishim::backend::search::Candidate;
+use pmishim::backend::{select, table};
+use pmishim::settings::Settings;
 use serde::Serialize;
 
 use super::probe::{self, Failure};
-use super::providers::{Candidate, Evidence, Offer, Providers};
 
 #[derive(Serialize)]
 pub struct Backend {
@@ -41,11 +44,13 @@ struct Library {
     is_fatal: bool,
 }
 
-pub fn examine_all(providers: &Providers) -> Vec<Backend> {
+/// In the order in which `PMI_Init` tries them.
+pub fn examine_all(settings: &Settings) -> Vec<Backend> {
     let mut backends = Vec::new();
     let mut is_decided = false;
-    for offer in providers.offers() {
-        let mut backend = Backend::examine(offer);
+    for name in &settings.backends {
+        let Some(provider) = table::provider(name) else { continue };
+        let mut backend = Backend::examine(provider, settings);
         if backend.verdict != Verdict::PassedOver {
             if is_decided {
                 backend.verdict = Verdict::NotReached;
@@ -90,31 +95,38 @@ pub fn describe_all(backends: &[Backend], is_verbose: bool) -> Vec<String> {
 
 impl Backend {
     /// Judges the back end as if it came first.
-    fn examine(offer: Offer) -> Self {
+    fn examine(provider: &dyn Provider, settings: &Settings) -> Self {
+        let name = provider.name();
         let mut libraries: Vec<Library> = Vec::new();
-        for candidate in &offer.candidates {
-            let library = Library::probe(offer.name, candidate);
-            if !libraries.iter().any(|known| library.repeats(known)) {
-                libraries.push(library);
+        if let Some(search) = provider.search() {
+            for candidate in search.candidates(settings, name) {
+                let library = Library::probe(name, &candidate);
+                if !libraries.iter().any(|known| library.repeats(known)) {
+                    libraries.push(library);
+                }
             }
         }
-        let (verdict, reason) = judge(&offer, &libraries);
-        let is_hinted_at = !matches!(offer.evidence, Evidence::Missing(_));
-        let workarounds = if verdict == Verdict::Chosen { offer.workarounds } else { Vec::new() };
-        Self { name: offer.name, verdict, reason, libraries, workarounds, is_hinted_at }
+        let evidence = provider.evidence(settings);
+        let is_hinted_at = !matches!(evidence, Evidence::Missing(_));
+        let (verdict, reason) = judge(provider, evidence, &libraries);
+        let mut workarounds = Vec::new();
+        if verdict == Verdict::Chosen {
+            workarounds = provider.workarounds(settings).iter().map(ToString::to_string).collect();
+        }
+        Self { name, verdict, reason, libraries, workarounds, is_hinted_at }
     }
 }
 
-fn judge(offer: &Offer, libraries: &[Library]) -> (Verdict, String) {
-    let evidence = match &offer.evidence {
-        Evidence::Found(evidence) => evidence.clone(),
-        Evidence::Missing(why) | Evidence::Stale(why) => return (Verdict::PassedOver, why.clone()),
-        Evidence::Broken(why) => return (Verdict::Fails, why.clone()),
+fn judge(provider: &dyn Provider, evidence: Evidence, libraries: &[Library]) -> (Verdict, String) {
+    let evidence = match evidence {
+        Evidence::Found(evidence) => evidence,
+        Evidence::Missing(why) | Evidence::Stale(why) => return (Verdict::PassedOver, why),
+        Evidence::Broken(why) => return (Verdict::Fails, why),
     };
-    if !offer.needs_library {
+    if provider.search().is_none() {
         return (Verdict::Chosen, evidence);
     }
-    let advice = &offer.how_to_choose;
+    let advice = select::how_to_choose(provider.name());
     for library in libraries {
         match &library.error {
             None => return (Verdict::Chosen, evidence),

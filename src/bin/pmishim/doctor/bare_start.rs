@@ -4,10 +4,16 @@
 
 use std::path::Path;
 
-use super::contents::{file_holds, is_pmishim};
-use super::launcher::Launcher;
-use crate::client::{Client, Kind};
+use pmishim::launcher::{is_set, variable};
 
+use super::client::{Client, ClientKind, is_pmishim};
+use super::launcher::Launcher;
+use super::loader::find_library;
+use super::object::holds_text;
+
+/// The variables by which Open MPI before version 5 knows a launcher, apart from Slurm.
+const OLD_OPEN_MPIS_LAUNCHERS: [&str; 4] =
+    ["FLUX_JOB_ID", "OMPI_MCA_orte_hnp_uri", "JSM_JSRUN_PORT", "ALPS_APP_PE"];
 const SINGLETONS: &str = "it would run as separate jobs of size 1, or fail";
 
 pub enum Prediction {
@@ -30,13 +36,13 @@ pub struct BareStart<'a> {
 impl BareStart<'_> {
     pub fn predict(&self) -> Prediction {
         match self.client.kind {
-            Kind::OpenMpi { major: ..=4 } => self.of_old_open_mpi(),
-            Kind::OpenMpi { .. } | Kind::PmixOnlyMpich | Kind::PmixClient => {
+            ClientKind::OpenMpi { major: ..=4 } => self.of_old_open_mpi(),
+            ClientKind::OpenMpi { .. } | ClientKind::PmixOnlyMpich | ClientKind::PmixClient => {
                 self.starts_if(self.launcher.has_pmix, "PMIx")
             }
-            Kind::IntelMpi => self.of_intel_mpi(),
-            Kind::Flux => self.of_flux(),
-            Kind::Mpich | Kind::PmiClient => self.of_pmi_client(),
+            ClientKind::IntelMpi => self.of_intel_mpi(),
+            ClientKind::Flux => self.of_flux(),
+            ClientKind::Mpich | ClientKind::PmiClient => self.of_pmi_client(),
         }
     }
 
@@ -70,15 +76,8 @@ impl BareStart<'_> {
     }
 
     fn of_old_open_mpi(&self) -> Prediction {
-        let environment = &self.client.environment;
-        let is_under_flux = environment.has("FLUX_JOB_ID");
-        if self.launcher.has_pmix && self.value_of("OMPI_MCA_pmix") != "flux" {
-            let knows_launcher = is_under_flux
-                || environment.has("OMPI_MCA_orte_hnp_uri")
-                || environment.has("JSM_JSRUN_PORT")
-                || environment.has("ALPS_APP_PE")
-                || self.launcher.is_slurm_step;
-            if knows_launcher {
+        if self.launcher.has_pmix && value_of("OMPI_MCA_pmix") != "flux" {
+            if self.launcher.is_slurm_step || OLD_OPEN_MPIS_LAUNCHERS.into_iter().any(is_set) {
                 return Prediction::Starts;
             }
             return Prediction::GoesWrong(
@@ -86,15 +85,15 @@ impl BareStart<'_> {
                     .to_owned(),
             );
         }
-        if is_under_flux
-            && self.client.has_pmix_component("flux")
-            && let Some(library) = environment.variable("FLUX_PMI_LIBRARY_PATH")
+        if is_set("FLUX_JOB_ID")
+            && self.has_component("flux")
+            && let Some(library) = variable("FLUX_PMI_LIBRARY_PATH")
         {
             return self.through_library(Path::new(&library));
         }
         let slurm_component = if self.launcher.has_wire { "s2" } else { "s1" };
-        if (self.launcher.is_slurm_step && self.client.has_pmix_component(slurm_component))
-            || (self.launcher.is_cray && self.client.has_pmix_component("cray"))
+        if (self.launcher.is_slurm_step && self.has_component(slurm_component))
+            || (self.launcher.is_cray && self.has_component("cray"))
         {
             return Prediction::Unknown("That depends on its own component for this launcher".to_owned());
         }
@@ -102,14 +101,14 @@ impl BareStart<'_> {
     }
 
     fn of_intel_mpi(&self) -> Prediction {
-        if let Some(library) = self.client.environment.variable("I_MPI_PMI_LIBRARY") {
-            let library = self.client.find_library(&library).unwrap_or(library.into());
+        if let Some(library) = variable("I_MPI_PMI_LIBRARY") {
+            let library = find_library(&library).unwrap_or(library.into());
             return self.through_library(&library);
         }
         // Recent releases load libpmix.so by themselves if Slurm says that it serves PMIx.
-        let wants_pmix = self.value_of("I_MPI_PMI") == "pmix"
-            || (self.value_of("SLURM_MPI_TYPE").starts_with("pmix") && self.mpi_holds("SLURM_MPI_TYPE"));
-        if self.launcher.has_pmix && wants_pmix && self.client.find_library("libpmix.so".as_ref()).is_some() {
+        let wants_pmix = value_of("I_MPI_PMI") == "pmix"
+            || (value_of("SLURM_MPI_TYPE").starts_with("pmix") && self.mpi_holds("SLURM_MPI_TYPE"));
+        if self.launcher.has_pmix && wants_pmix && find_library("libpmix.so").is_some() {
             return Prediction::Starts;
         }
         self.starts_if_wire_is_offered()
@@ -119,20 +118,20 @@ impl BareStart<'_> {
         if self.launcher.has_wire {
             return Prediction::Starts;
         }
-        if let Some(library) = self.client.find_library("libpmi2.so".as_ref())
+        if let Some(library) = find_library("libpmi2.so")
             && is_pmishim(&library)
         {
             return self.through_library(&library);
         }
-        let names_library = self.client.environment.has("PMI_LIBRARY") || self.typed.contains("boot-method");
-        if names_library || self.launcher.is_slurm_step || self.launcher.is_cray {
+        let names_library = is_set("PMI_LIBRARY") || self.typed.contains("boot-method");
+        if names_library || self.launcher_has_library() {
             return Prediction::Unknown("That depends on the PMI library that it loads".to_owned());
         }
         self.starts_if_wire_is_offered()
     }
 
     fn of_pmi_client(&self) -> Prediction {
-        let version = self.value_of("MPIR_CVAR_PMI_VERSION");
+        let version = value_of("MPIR_CVAR_PMI_VERSION");
         let is_automatic = version.is_empty() || version == "auto";
         // MPICH 5 chooses PMIx when it sees this variable, even if it was built without.
         let chooses_pmix = is_automatic && self.launcher.has_pmix && self.mpi_holds("PMIX_NAMESPACE");
@@ -150,9 +149,8 @@ impl BareStart<'_> {
         }
         if let Some(library) = &self.client.pmi_library {
             // A vendor's library works only under that vendor's launcher.
-            let is_hopeless =
-                !self.launcher.has_wire && !self.launcher.is_slurm_step && !self.launcher.is_cray;
-            if is_hopeless && !has_pmix && !is_pmishim(library) {
+            let may_fit = self.launcher.has_wire || self.launcher_has_library() || has_pmix;
+            if !may_fit && !is_pmishim(library) {
                 return self.starts_if(false, &format!("PMI through {}", library.display()));
             }
             return self.through_library(library);
@@ -163,11 +161,20 @@ impl BareStart<'_> {
         self.starts_if_wire_is_offered()
     }
 
-    fn value_of(&self, variable: &str) -> String {
-        self.client.environment.variable(variable).unwrap_or_default().to_string_lossy().into_owned()
+    /// Whether the launcher comes with a PMI library that works without the wire protocol.
+    fn launcher_has_library(&self) -> bool {
+        self.launcher.is_slurm_step || self.launcher.is_cray
+    }
+
+    fn has_component(&self, name: &str) -> bool {
+        self.client.pmix_component(name).is_some()
     }
 
     fn mpi_holds(&self, text: &str) -> bool {
-        self.client.mpi_library.as_ref().is_some_and(|library| file_holds(library, text))
+        self.client.mpi_library.as_ref().is_some_and(|library| holds_text(library, text))
     }
+}
+
+fn value_of(name: &str) -> String {
+    variable(name).unwrap_or_default()
 }

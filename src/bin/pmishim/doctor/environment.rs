@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use pmishim::launcher::variable;
 use serde::Serialize;
-
-use super::providers::Providers;
 
 /// Only these are shown, so that no secret is.
 const SHOWN: &str = "\
@@ -22,14 +21,14 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn read(providers: &Providers) -> Self {
+    pub fn read() -> Self {
         let mut variables = BTreeMap::new();
         for name in SHOWN.split_whitespace() {
-            if let Some(value) = providers.variable(name) {
+            if let Some(value) = variable(name) {
                 variables.insert(name, value);
             }
         }
-        if providers.variable(SECRET).is_some() {
+        if variable(SECRET).is_some() {
             variables.insert(SECRET, "(set, not shown)".to_owned());
         }
         Self { variables }

@@ -4,47 +4,47 @@ mod apinfo;
 mod backends;
 mod bare_start;
 mod capture;
-mod clients;
-mod contents;
+mod client;
 mod environment;
 mod launcher;
 mod loader;
+mod object;
 pub mod probe;
 mod program;
-mod providers;
+mod recipes;
 mod verdict;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use pmishim::session::Process;
 use serde::Serialize;
 
 use self::apinfo::Apinfo;
 use self::backends::Backend;
 pub use self::capture::capture;
-use self::clients::Client;
-pub use self::clients::find_on_path;
 use self::environment::Environment;
 use self::program::Program;
-use self::providers::Providers;
+use self::recipes::Recipe;
+pub use self::recipes::find_on_path;
 use self::verdict::Verdict;
 use crate::output;
 
 /// Tell whether a program would start under this launcher, and what PMI_Init would do here
 ///
-/// It neither joins the job nor runs the program.
+/// It neither joins the job nor runs the program. For a script or a wrapper it cannot tell: use `pmishim run`.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   srun -n 1 pmishim doctor ./app
-  mpirun -n 1 pmishim doctor -- python3 -m mpi4py app.py
+  mpirun -n 1 pmishim doctor flux start
   pmishim doctor --verbose
 
 Run it under the launcher to see what a rank would see. The exit status is 1 if PROGRAM would go wrong under
 this launcher without `pmishim run`, if it lacks a library or a symbol, or if no back end could start.")]
 pub struct Options {
-    /// The program to judge, with its wrappers and arguments. Put `--` before it if they have options
+    /// The program to judge, with its arguments. Put `--` before it if they have options
     #[arg(value_name = "PROGRAM", value_hint = clap::ValueHint::CommandName)]
     command: Vec<OsString>,
     /// Also show the back ends and libraries that were rejected
@@ -66,7 +66,7 @@ struct Findings {
     setting_problems: Vec<String>,
     backends: Vec<Backend>,
     apinfo: Option<Apinfo>,
-    clients: Vec<Client>,
+    clients: Vec<Recipe>,
     program: Option<Program>,
 }
 
@@ -86,20 +86,20 @@ impl Findings {
             Some((name, arguments)) => Some(Program::examine(name.as_ref(), arguments)?),
             None => None,
         };
-        let providers = Providers::new();
-        let backends = backends::examine_all(&providers);
+        let settings = Process::read_settings();
+        let backends = backends::examine_all(&settings);
         let backend = backends::chosen(&backends);
         let verdict = program.as_ref().map(|program| Verdict::on(program, backend));
         Ok(Self {
             ok: backend.is_some() && !verdict.as_ref().is_some_and(Verdict::goes_wrong),
             verdict,
-            host: providers.host(),
+            host: pmishim::sys::process::hostname(),
             backend,
-            environment: Environment::read(&providers),
-            setting_problems: providers.setting_problems(),
+            environment: Environment::read(),
+            setting_problems: settings.problems,
             backends,
-            apinfo: providers.apinfo(),
-            clients: clients::on_path(),
+            apinfo: Apinfo::inspect(),
+            clients: recipes::for_clients_on_path(),
             program,
         })
     }
@@ -121,7 +121,8 @@ impl Findings {
             add_section(&mut lines, "Cray apinfo", &apinfo.describe());
         }
         if is_verbose || self.program.is_none() {
-            add_section(&mut lines, "Clients on PATH", &clients::describe_all(&self.clients));
+            let recipes: Vec<String> = self.clients.iter().flat_map(Recipe::describe).collect();
+            add_section(&mut lines, "Clients on PATH", &recipes);
         }
         if let Some(program) = &self.program {
             add_section(&mut lines, "Program", &program.describe());

@@ -5,13 +5,21 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
+use pmishim::backend::table;
+use pmishim::session::Process;
+use serde::{Deserialize, Serialize};
 
 use super::capture::capture;
-use super::providers::{self, Loaded, Providers};
 use crate::output;
 
 /// Begins the answer, since a library's constructor may print too.
 const ANSWER_MARK: &str = "pmishim-answer ";
+
+#[derive(Serialize, Deserialize)]
+pub struct Loaded {
+    pub file: PathBuf,
+    pub version: String,
+}
 
 type Answer = Result<Loaded, String>;
 
@@ -31,9 +39,18 @@ pub enum Failure {
 
 /// The child's side.
 pub fn try_library(options: &Options) -> Result<ExitCode> {
-    let answer: Answer = Providers::new().load(&options.backend, &options.path);
+    let answer = load(&options.backend, &options.path);
     output::print(format!("\n{ANSWER_MARK}{}\n", serde_json::to_string(&answer)?))?;
-    providers::exit_now()
+    // No destructor of the library may run.
+    pmishim::sys::process::exit_now(0)
+}
+
+fn load(backend: &str, path: &Path) -> Answer {
+    let provider = table::provider(backend).ok_or("there is no such back end")?;
+    let opened = provider.open(&Process::read_settings(), path)?;
+    // Unloading it would run its destructors.
+    std::mem::forget(opened.library);
+    Ok(Loaded { file: opened.file, version: opened.version })
 }
 
 /// The parent's side.

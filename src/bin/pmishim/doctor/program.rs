@@ -5,45 +5,28 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use serde::Serialize;
+use pmishim::launcher::is_set;
+use serde::ser::SerializeStruct;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
-use super::clients::{self, Client, Kind};
-use super::contents::{file_holds, is_pmishim};
+use super::client::Client;
 use super::loader::Dependencies;
-use crate::client::{self, Environment};
+use super::recipes::{Recipe, find_on_path};
 use crate::shell;
 
 const SYMBOLS_SHOWN: usize = 10;
+/// How the names of MPI and PMI libraries begin.
+const LIBRARIES_SHOWN: [&str; 3] = ["libmpi", "libopen_mpi", "libpmi"];
 
-#[derive(Serialize)]
 pub struct Program {
     path: PathBuf,
-    libraries: Vec<Library>,
-    missing_libraries: Vec<String>,
-    undefined_symbols: Vec<String>,
-    start: Client,
-    /// What `run` would take it for.
-    #[serde(serialize_with = "serialize_client")]
-    client: Option<client::Client>,
     /// The whole command, quoted for a shell.
-    #[serde(skip)]
-    typed: String,
-}
-
-fn serialize_client<S: serde::Serializer>(
-    client: &Option<client::Client>,
-    out: S,
-) -> Result<S::Ok, S::Error> {
-    let Some(client) = client else { return out.serialize_none() };
-    let fields = serde_json::json!({
-        "name": client.kind.name(),
-        "is_mpi": client.kind.is_mpi(),
-        "needs_pmix": client.kind.needs_pmix(),
-        "is_certain": client.is_certain,
-        "file": client.file.to_string_lossy(),
-        "libpmix": client.libpmix.as_ref().map(|path| path.to_string_lossy()),
-    });
-    fields.serialize(out)
+    pub typed: String,
+    pub dependencies: Dependencies,
+    pub client: Option<Client>,
+    libraries: Vec<Library>,
+    recipe: Recipe,
 }
 
 #[derive(Serialize)]
@@ -60,101 +43,100 @@ impl Program {
         if !is_executable_file(&path) {
             bail!("there is no program {}: it is absent, or not an executable file", given.display());
         }
-        let mut command = vec![OsString::from(&path)];
-        command.extend_from_slice(arguments);
-        let client = client::identify(&command);
-        // A script may yet change the library path, so a guessed program's libraries prove nothing.
-        let (examined, environment) = match &client {
-            Some(client) if client.is_certain => (client.file.clone(), client.environment.clone()),
-            _ => (path.clone(), Environment::default()),
-        };
-        let dependencies = Dependencies::of(&examined, &environment)?;
-        let typed = quoted_command(given, &path, arguments);
+        let dependencies = Dependencies::of(&path)?;
+        let mut client = Client::recognise(&path, arguments, &dependencies);
+        // A whole job may have an MPI or pmishim preloaded. That makes no client of its shells and tools.
+        if is_set("LD_PRELOAD")
+            && Client::recognise(&path, arguments, &Dependencies::without_preloads(&path)?).is_none()
+        {
+            client = None;
+        }
 
         let mut libraries = Vec::new();
-        for dependency in dependencies.found {
-            if dependency.name.starts_with("libmpi") || dependency.name.starts_with("libpmi") {
+        for dependency in &dependencies.found {
+            if LIBRARIES_SHOWN.iter().any(|start| dependency.name.starts_with(start)) {
                 let shadows = dependency.shadowed_copies();
-                libraries.push(Library { name: dependency.name, path: dependency.path, shadows });
+                libraries.push(Library {
+                    name: dependency.name.clone(),
+                    path: dependency.path.clone(),
+                    shadows,
+                });
             }
         }
-        let start = if path.ends_with("flux") {
-            clients::flux(&path)
-        } else {
-            let (name, kind) = classify(&examined, &libraries, &dependencies.missing);
-            Client::new(name.to_owned(), kind, &quoted_command(&path, &path, arguments))
-        };
-        Ok(Self {
-            path,
-            libraries,
-            missing_libraries: dependencies.missing,
-            undefined_symbols: dependencies.undefined_symbols,
-            start,
-            client,
-            typed,
-        })
-    }
-
-    pub fn client(&self) -> Option<&client::Client> {
-        self.client.as_ref()
-    }
-
-    pub fn typed(&self) -> &str {
-        &self.typed
+        // The name that was given stays, unless a shell would not find the program by it.
+        let typed = quoted_command(if path.is_absolute() { given } else { &path }, arguments);
+        let recipe = Recipe::for_program(client.as_ref(), &quoted_command(&path, arguments));
+        Ok(Self { path, typed, dependencies, client, libraries, recipe })
     }
 
     /// Why the loader would refuse it.
     pub fn flaw(&self) -> Option<String> {
-        if !self.missing_libraries.is_empty() {
-            return Some(format!("the loader does not find {}", self.missing_libraries.join(", ")));
+        let Dependencies { missing, undefined_symbols, error, .. } = &self.dependencies;
+        if let Some(error) = error {
+            return Some(format!("the loader refuses {error}"));
         }
-        if !self.undefined_symbols.is_empty() {
+        if !missing.is_empty() {
+            return Some(format!("the loader does not find {}", missing.join(", ")));
+        }
+        if !undefined_symbols.is_empty() {
             return Some("its libraries lack symbols that it needs (see below)".to_owned());
         }
         None
     }
 
-    pub fn lacks_only_pmi(&self) -> bool {
-        !self.missing_libraries.is_empty() && self.missing_libraries.iter().all(|name| is_pmi_library(name))
-    }
-
     pub fn describe(&self) -> Vec<String> {
+        let Dependencies { missing, undefined_symbols, .. } = &self.dependencies;
         let mut lines = vec![self.path.display().to_string()];
-        if let Some(client) = &self.client
-            && client.file != self.path
-        {
-            let verb = if client.is_certain { "runs" } else { "seems to use" };
-            lines.push(format!("{verb} {}", client.file.display()));
-        }
         for library in &self.libraries {
             lines.push(format!("{} => {}", library.name, library.path.display()));
             for copy in &library.shadows {
                 lines.push(format!("    shadows {}", copy.display()));
             }
         }
-        for name in &self.missing_libraries {
+        for name in missing {
             lines.push(format!("{name} => not found"));
         }
-        for symbol in self.undefined_symbols.iter().take(SYMBOLS_SHOWN) {
+        for symbol in undefined_symbols.iter().take(SYMBOLS_SHOWN) {
             lines.push(format!("undefined symbol: {symbol}"));
         }
-        if !self.undefined_symbols.is_empty() {
+        if !undefined_symbols.is_empty() {
             lines.push(format!(
                 "    {} in all: an older library is probably found before the one it was built with. \
                  Check LD_LIBRARY_PATH",
-                self.undefined_symbols.len()
+                undefined_symbols.len()
             ));
         }
-        if self.start.is_alternative() {
-            lines.extend(self.start.describe());
+        if self.recipe.is_alternative() {
+            lines.extend(self.recipe.describe());
         }
         lines
     }
 }
 
-/// It keeps the name that was given, unless a shell would not find the program by it.
-fn quoted_command(given: &Path, located: &Path, arguments: &[OsString]) -> String {
-    let program = if located.is_absolute() { given } else { located };
+impl Serialize for Program {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let client = self.client.as_ref().map(|client| {
+            json!({
+                "name": client.kind.to_string(),
+                "is_mpi": client.kind.is_mpi(),
+                "needs_pmix": client.kind.needs_pmix(),
+                "is_certain": client.is_certain,
+                "file": self.path.to_string_lossy(),
+                "libpmix": client.libpmix.as_ref().map(|path| path.to_string_lossy()),
+            })
+        });
+        let mut fields = out.serialize_struct("Program", 6)?;
+        fields.serialize_field("path", &self.path)?;
+        fields.serialize_field("libraries", &self.libraries)?;
+        fields.serialize_field("missing_libraries", &self.dependencies.missing)?;
+        fields.serialize_field("undefined_symbols", &self.dependencies.undefined_symbols)?;
+        fields.serialize_field("start", &self.recipe)?;
+        fields.serialize_field("client", &client)?;
+        fields.end()
+    }
+}
+
+fn quoted_command(program: &Path, arguments: &[OsString]) -> String {
     let mut words = vec![shell::quoted(&program.to_string_lossy())];
     for argument in arguments {
         words.push(shell::quoted(&argument.to_string_lossy()));
@@ -167,7 +149,7 @@ fn locate(given: &Path) -> PathBuf {
     if given.components().count() != 1 {
         return given.to_owned();
     }
-    match clients::find_on_path(given) {
+    match find_on_path(given) {
         Some(path) => path,
         None => Path::new(".").join(given),
     }
@@ -175,44 +157,4 @@ fn locate(given: &Path) -> PathBuf {
 
 fn is_executable_file(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
-}
-
-/// Names the client, and tells its kind by texts that only that kind holds.
-fn classify(program: &Path, libraries: &[Library], missing: &[String]) -> (&'static str, Kind) {
-    if let Some(pmi) = libraries.iter().find(|library| is_pmi_library(&library.name)) {
-        if is_pmishim(&pmi.path) {
-            return ("a client of pmishim", Kind::LinksPmishim);
-        }
-        return ("a client of another PMI library", Kind::LinksOtherPmi);
-    }
-    if missing.iter().any(|name| is_pmi_library(name)) {
-        return ("a client of a PMI library that is missing", Kind::LacksPmi);
-    }
-
-    let mut files: Vec<&Path> = Vec::new();
-    for library in libraries {
-        if library.name.starts_with("libmpi") {
-            files.push(&library.path);
-        }
-    }
-    if any_holds(&files, "I_MPI_PMI_LIBRARY") {
-        return ("Intel MPI", Kind::IntelMpi);
-    }
-    // The others may also be linked statically.
-    files.push(program);
-    if any_holds(&files, "ompi_mpi_comm_world") {
-        return ("Open MPI", Kind::OpenMpi);
-    }
-    if any_holds(&files, "barrier_in") {
-        return ("MPICH or a client like it", Kind::BuiltInClient);
-    }
-    ("an unknown client", Kind::Unknown)
-}
-
-fn is_pmi_library(name: &str) -> bool {
-    name.starts_with("libpmi.") || name.starts_with("libpmi2.") || name.starts_with("libpmishim.")
-}
-
-fn any_holds(files: &[&Path], text: &str) -> bool {
-    files.iter().any(|file| file_holds(file, text))
 }

@@ -28,16 +28,18 @@ enum Start {
 impl Verdict {
     /// `backend` is the one that pmishim would use.
     pub fn on(program: &Program, backend: Option<&str>) -> Self {
-        let typed = program.typed();
+        let typed = &program.typed;
         let with_run = Some(format!("LAUNCHER pmishim run -- {typed}"));
         if let Some(flaw) = program.flaw() {
-            let command = if program.lacks_only_pmi() { with_run } else { None };
+            let command = if program.dependencies.lacks_only_pmi() { with_run } else { None };
             let text = format!("{typed} would not start: {flaw}.");
             return Self { start: Start::GoesWrong, text, command, caveat: None };
         }
-        let Some(client) = program.client() else {
-            let text =
-                format!("There is no telling what {typed} speaks: no single MPI or PMI client is in sight.");
+        let Some(client) = &program.client else {
+            let text = format!(
+                "doctor cannot tell what {typed} speaks: it reads no script, follows no wrapper, and finds no \
+                 single MPI or PMI client in the program itself. `run` offers every protocol."
+            );
             return Self { start: Start::Unknown, text, command: with_run, caveat: None };
         };
 
@@ -46,7 +48,7 @@ impl Verdict {
             caveat = Some("For this program, `run` needs libpmix 4.2 or later.");
         }
         let probably = if client.is_certain { "" } else { " probably" };
-        let what = format!("{typed} is{probably} {}", client.kind.name());
+        let what = format!("{typed} is{probably} {}", client.kind);
         let Some(launcher) = Launcher::in_sight() else {
             let text = format!("{what}. No launcher is in sight: run doctor under one to check the pair.");
             return Self { start: Start::NoLauncher, text, command: with_run, caveat };
