@@ -4,16 +4,13 @@
 
 use std::path::Path;
 
-use pmishim::launcher::{is_set, variable};
+use pmishim::launcher::{OWN, cray, is_known_to_open_mpi_4, is_set, variable};
 
 use super::client::{Client, ClientKind, is_pmishim};
 use super::launcher::Launcher;
 use super::loader::find_library;
 use super::object::holds_text;
 
-/// The variables by which Open MPI before version 5 knows a launcher, apart from Slurm.
-const OLD_OPEN_MPIS_LAUNCHERS: [&str; 4] =
-    ["FLUX_JOB_ID", "OMPI_MCA_orte_hnp_uri", "JSM_JSRUN_PORT", "ALPS_APP_PE"];
 const SINGLETONS: &str = "it would run as separate jobs of size 1, or fail";
 
 pub enum Prediction {
@@ -77,7 +74,7 @@ impl BareStart<'_> {
 
     fn of_old_open_mpi(&self) -> Prediction {
         if self.launcher.has_pmix && value_of("OMPI_MCA_pmix") != "flux" {
-            if self.launcher.is_slurm_step || OLD_OPEN_MPIS_LAUNCHERS.into_iter().any(is_set) {
+            if self.old_open_mpi_knows_launcher() {
                 return Prediction::Starts;
             }
             return Prediction::GoesWrong(
@@ -98,6 +95,11 @@ impl BareStart<'_> {
             return Prediction::Unknown("That depends on its own component for this launcher".to_owned());
         }
         self.starts_if(false, "PMIx")
+    }
+
+    /// Beside its own launchers, it uses the PMIx server of Slurm, Flux and ALPS.
+    fn old_open_mpi_knows_launcher(&self) -> bool {
+        is_known_to_open_mpi_4() || self.launcher.is_slurm_step || is_set("FLUX_JOB_ID") || cray::is_alps(OWN)
     }
 
     fn of_intel_mpi(&self) -> Prediction {
