@@ -1,5 +1,6 @@
-/* signals every|values|stop TARGETS WRAPPER...: starts "WRAPPER... signals report" in a session of its own, and
- * signals it. TARGETS has a letter for each time that a signal is sent: w to the wrapper, g to its process group.
+/* signals every|values|stop|stop-twice TARGETS WRAPPER...: starts "WRAPPER... signals report" in a session of its
+ * own, and signals it. TARGETS has a letter for each time that a signal is sent: w to the wrapper, g to its
+ * process group.
  * signals report [catch]: prints its pid and, with "catch", each signal that it gets. It ends when the current
  * folder has a file "done". */
 #include "client.h"
@@ -128,12 +129,14 @@ static void await_state(pid_t process, const char *name, int stopped)
     }
 }
 
-static void stop_and_continue(const char *targets)
+/* With `repeats`, the job gets the signal again while it is stopped, as from a second Ctrl-Z. */
+static void stop_and_continue(const char *targets, int repeats)
 {
     for (const char *target = targets; *target; target++) {
         send_to(*target, SIGTSTP);
         await_state(program, "program", 1);
         await_state(wrapper, "wrapper", 1);
+        if (repeats) send_to(*target, SIGTSTP), usleep(100000);
         send_to(*target, SIGCONT);
         await_state(program, "program", 0);
         await_state(wrapper, "wrapper", 0);
@@ -155,10 +158,10 @@ int main(int argc, char **argv)
         return status != 0;
     }
     CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && setsid() > 0);
-    start(argv + 3, argv[0], !IS("stop"));
+    start(argv + 3, argv[0], !IS("stop") && !IS("stop-twice"));
     if (IS("every")) send_every_signal(argv[2]);
     else if (IS("values")) send_values();
-    else if (IS("stop")) stop_and_continue(argv[2]);
+    else if (IS("stop") || IS("stop-twice")) stop_and_continue(argv[2], IS("stop-twice"));
     else FAIL("there is no case %s", argv[1]);
     SAME("", next_line(300));
     fclose(fopen("done", "w"));

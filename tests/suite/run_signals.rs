@@ -24,7 +24,7 @@ const SCANCEL: &str = r#"
 tests!(
     /// If this fails, the other tests here prove nothing.
     fn the_driver_is_content_with_a_program_that_has_no_wrapper() {
-        for case in ["every", "values", "stop"] {
+        for case in ["every", "values", "stop", "stop-twice"] {
             Job::alone().run(&[&client("signals"), case, "g"])?.all_ok();
         }
     }
@@ -51,6 +51,10 @@ tests!(
     fn program_and_wrapper_stop_and_continue_together() {
         drive(None, "stop", "wgw")?;
         drive(OpenMpi4, "stop", "gw")?;
+    }
+
+    fn a_stop_signal_that_was_cancelled_does_not_hide_the_next() {
+        drive(None, "stop-twice", "gw")?
     }
 
     fn signals_from_scancel_arrive_once() {

@@ -112,6 +112,8 @@ impl Child {
     }
 
     fn take_signals(&mut self) {
+        // Before our own signals are read, so that these reports are of no later ones.
+        self.sibling.collect();
         while let Some(signal) = self.signals.take() {
             let is_from_our_child = signal.number == libc::SIGCHLD && signal.code > 0;
             if is_from_our_child || signal.sender == std::process::id() {
@@ -123,13 +125,22 @@ impl Child {
             // As in the kernel, a stop signal and SIGCONT cancel each other while they are pending.
             if signal.number == libc::SIGCONT {
                 self.stop_request = None;
-                self.undecided.retain(|(earlier, _)| !STOP_SIGNALS.contains(&earlier.number));
+                self.cancel(&STOP_SIGNALS);
             } else if STOP_SIGNALS.contains(&signal.number) {
                 self.stop_request = Some((signal.number, Instant::now()));
-                self.undecided.retain(|(earlier, _)| earlier.number != libc::SIGCONT);
+                self.cancel(&[libc::SIGCONT]);
+                // This one's report must be in by the time that SIGCONT cancels it.
+                self.sibling.catch_up();
             }
             self.undecided.push_back((signal, Instant::now()));
         }
+    }
+
+    /// The sibling's reports go too. One that stayed would make the next such signal to us alone look like one
+    /// that the program has got already.
+    fn cancel(&mut self, numbers: &[c_int]) {
+        self.undecided.retain(|(earlier, _)| !numbers.contains(&earlier.number));
+        self.sibling.forget(numbers);
     }
 
     /// Its status, if it has ended.

@@ -100,6 +100,11 @@ impl Sibling {
         self.reports.remove(index);
         true
     }
+
+    /// Drops the reports of the signals `numbers` that have been collected so far.
+    pub fn forget(&mut self, numbers: &[c_int]) {
+        self.reports.retain(|report| !numbers.contains(&report.number));
+    }
 }
 
 impl Drop for Sibling {
