@@ -32,6 +32,14 @@ static void start_together(int me)
     for (int other = 0; other < atoi(getenv("TEST_SIZE")); other++) wait_for_file(TEXT("pid.%d", other));
 }
 
+/* Hydra answers a crash by killing the other ranks. If one has a request under way, its proxy dies of the reply
+ * that it cannot write, and never reports the crash. In the barrier no reply is due. */
+static void wait_for_others_to_join(int me)
+{
+    for (int other = 0; other < atoi(getenv("TEST_SIZE")); other++)
+        if (other != me) wait_for_file(TEXT("joined.%d", other));
+}
+
 static int has_fault(char **argv, const char *fault, int me)
 {
     for (char **word = argv + 1; *word; word++)
@@ -55,6 +63,7 @@ int main(int argc, char **argv)
     if (has_fault(argv, "fifo", me)) CHECK(open("slow.dat", O_RDONLY) >= 0);
     if (has_fault(argv, "stop", me)) raise(SIGSTOP);
     if (has_fault(argv, "exit", me)) return 1;
+    if (has_fault(argv, "after-others-join", me)) wait_for_others_to_join(me);
     if (has_fault(argv, "crash", me)) {
         setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
         signal(SIGSEGV, SIG_DFL);
@@ -71,6 +80,7 @@ int main(int argc, char **argv)
     (void)argc;
     load();
     join();
+    fclose(fopen(TEXT("joined.%d", me), "w"));
     if (has_fault(argv, "compute-after", me)) sleep(3);
     if (has_fault(argv, "exit-after", me)) return 7;
     if (has_fault(argv, "stop-in-barrier", me)) {

@@ -128,6 +128,7 @@ fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
     let shared = if launcher == SlurmPmix { "" } else { "PMISHIM_SHARED_DIR=@shared" };
     // Without `run` nobody ends the job.
     let until_named = if is_linked { "|rank 3 has not" } else { "" };
+    let before_crash = if launcher == Hydra && is_linked { "after-others-join:3" } else { "" };
     let steps = Steps::run(
         launcher,
         TWO_NODES,
@@ -135,7 +136,7 @@ fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
             format!("held|release|{program} sleep:1 fifo:2 stop:3|rank 3 (pid{other_node}"),
             format!("node|release|{shared} {program} sleep:4|missing ranks"),
             String::new(),
-            format!("crash|cancel|{program} crash:3{until_named}"),
+            format!("crash|cancel|{program} {before_crash} crash:3{until_named}"),
             format!("exit|cancel|{program} exit:3{until_named}"),
             format!("healthy|cancel|PMISHIM_STALL=15 {program}"),
         ],
