@@ -30,6 +30,11 @@ pub struct Folder {
 pub fn places() -> Vec<PathBuf> {
     let mut places = if process::is_privileged() { Vec::new() } else { launcher::job_folders(launcher::OWN) };
     places.extend(["/dev/shm".into(), "/tmp".into()]);
+    // Last, since it may differ between ranks or be on a network. A relative one depends on the current folder.
+    match launcher::variable("TMPDIR") {
+        Some(place) if place.starts_with('/') && !process::is_privileged() => places.push(place.into()),
+        _ => {}
+    }
     places
 }
 

@@ -24,7 +24,7 @@ use once_cell::sync::OnceCell;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use self::answers::NodeAnswers;
-use self::attributes::Attributes;
+use self::attributes::{Attributes, Put};
 use self::barrier::NodeBarrier;
 use self::entries::Entries;
 use self::exchange::NodeExchange;
@@ -147,7 +147,14 @@ impl Node {
     }
 
     pub fn put_attribute(&self, name: &[u8], value: &[u8]) -> Result<()> {
-        self.attributes()?.put(name, value).map_err(|error| self.failure(&error))
+        match self.attributes()?.put(name, value) {
+            Ok(Put::Stored) => Ok(()),
+            Ok(Put::OverLimit) => Err(Error::no_memory(format!(
+                "the node attributes that this node's ranks have put pass the limit of {} MiB",
+                attributes::LIMIT >> 20
+            ))),
+            Err(error) => Err(self.failure(&error)),
+        }
     }
 
     pub fn attribute(&self, name: &[u8]) -> Result<Option<Vec<u8>>> {

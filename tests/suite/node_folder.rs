@@ -91,6 +91,29 @@ tests!(
         falls_back_to_tmp("mount -o remount,ro /dev/shm")?
     }
 
+    fn tmpdir_serves_when_no_other_place_can_be_written() {
+        root()?;
+        let script = format!(
+            r#"exec 3<"$2"
+            {PRIVATE_PLACES}
+            cat <&3 >/run/pmishim; chmod +x /run/pmishim; mkdir /run/own
+            mount -o remount,ro /dev/shm; mount -o remount,ro /tmp
+            export TEST_BEFORE_FINALIZE='ls $TMPDIR | cut -d- -f2; env -u TMPDIR /run/pmishim status --local'
+            export TMPDIR=/run/own
+            job; ls /run/own | sed 's/^/left: /'"#
+        );
+        let command = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-c", &script];
+        let outcome = with_libpmi_stand_in()
+            .run(&[&command[..], &[&client("attributes"), LIBRARY, PMISHIM]].concat())?;
+        outcome.exits(0).prints_times("round 1 is done", 2).prints("node\n").prints("rank 0").never("left: ");
+    }
+
+    fn attributes_past_the_limit_are_refused_and_the_others_stay() {
+        for job in [Job::alone(), Hydra.with(Placement::Blocks(&[2, 1]))] {
+            job.run(&[&client("attribute_flood")])?.all_ok().says("pass the limit of 32 MiB");
+        }
+    }
+
     fn a_place_without_room_is_passed_over() {
         falls_back_to_tmp("head -c 2097152 /dev/zero >/dev/shm/filler")?
     }
