@@ -42,7 +42,7 @@ impl Membership {
         let folder = Folder::find_or_create(places, name)?;
         let mut membership = Self { file: folder.create_file(FILE)?, index, count, earlier_sessions: 0 };
         let lock = FileLock::take(&membership.file)?;
-        if membership.have_all_left() {
+        if membership.is_removed() {
             return Err(io::ErrorKind::NotFound.into());
         }
         shared_memory::allocate(&membership.file, count * WORD)?;
@@ -60,7 +60,7 @@ impl Membership {
         let own_word = 2 * self.earlier_sessions + 2;
         self.write_word(own_word)?;
         let is_done = |&word: &u32| word == own_word || (word == 0 && has_passed_a_barrier);
-        if !self.have_all_left() && self.read_words()?.iter().all(is_done) {
+        if !self.is_removed() && self.read_words()?.iter().all(is_done) {
             folder.remove(FILE);
         }
         Ok(())
@@ -71,7 +71,12 @@ impl Membership {
         self.read_words().unwrap_or_default().iter().map(|&word| word != 0).collect()
     }
 
-    pub fn have_all_left(&self) -> bool {
+    pub fn have_all_finalized(&self) -> bool {
+        let finalized = 2 * self.earlier_sessions + 2;
+        self.is_removed() || self.read_words().is_ok_and(|words| words.iter().all(|&word| word >= finalized))
+    }
+
+    fn is_removed(&self) -> bool {
         !self.file.metadata().is_ok_and(|status| status.nlink() > 0)
     }
 
@@ -100,8 +105,10 @@ mod tests {
         let ahead = join(0);
         let behind = join(1);
         assert_eq!((ahead.1.earlier_sessions, behind.1.earlier_sessions), (1, 0));
+        assert!(!behind.1.have_all_finalized());
+        behind.1.leave(&behind.0, false).unwrap();
+        assert!(behind.1.have_all_finalized() && !ahead.1.have_all_finalized());
         leave(ahead);
-        leave(behind);
         let last = join(1);
         assert_eq!(last.1.earlier_sessions, 1);
         leave(last);

@@ -10,6 +10,7 @@ pub mod entries;
 pub mod exchange;
 mod file_lock;
 mod folder;
+pub mod life_sign;
 mod members;
 pub mod scratch;
 pub mod shared_dir;
@@ -232,8 +233,9 @@ impl Node {
         joined
     }
 
-    pub fn have_all_left(&self) -> bool {
-        self.membership.as_ref().is_none_or(Membership::have_all_left)
+    /// Whether the node's ranks have all ended this session. They may have begun the next.
+    pub fn have_all_finalized(&self) -> bool {
+        self.membership.as_ref().is_none_or(Membership::have_all_finalized)
     }
 
     /// Removes the folder, since the job is being ended.

@@ -33,6 +33,8 @@ mod one_node;
 mod pairs;
 mod peers;
 mod pmix;
+mod pmix_departures;
+mod pmix_programs_in_turn;
 mod programs;
 mod properties;
 mod report;

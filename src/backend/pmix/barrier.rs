@@ -12,15 +12,19 @@
 //! A job of one node needs no fence. Its barrier is **local**: the objects go through the node's folder.
 //!
 //! In the other forms too a node's ranks first wait for each other. A server drops a rank that exits from the fence
-//! that its neighbours are in, and the fence then reports success on every node.
+//! that its neighbours are in, and the fence then reports success on every node. Ranks that share no folder wait
+//! as [`Neighbours`].
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
 use super::connection::Connection;
-use super::groups::is_open_mpis;
+use super::groups::{is_open_mpis, job_barrier_lists_ranks};
+use super::neighbours::Neighbours;
+use super::task_history::CURE;
 use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::node::barrier::NodeBarrier;
@@ -32,7 +36,7 @@ use crate::sys::pmix::types::RANK_WILDCARD;
 pub const FULL_BARRIERS: u32 = 4;
 /// Committed at the last full barrier: the node's first rank, or nothing if this one will go on with full barriers.
 /// The first rank itself goes on to name the others.
-pub const LEADER_KEY: &str = "shim.leader";
+pub const LEADER_KEY: &str = "leader";
 /// More than an MPI library needs to start. After these, what counts is the keys that have piled up.
 const EARLY_BARRIERS: u32 = 16;
 const MARK_AFTER: Duration = Duration::from_millis(250);
@@ -40,11 +44,11 @@ const CHECK_SERVER_AFTER: Duration = Duration::from_secs(1);
 
 /// A new key each time, since PMIx may return the old value of one that is put again.
 pub fn object_key(barrier: u32) -> String {
-    format!("shim.{barrier}")
+    format!("object{barrier}")
 }
 
 pub fn batch_key(barrier: u32) -> String {
-    format!("shim.roll{barrier}")
+    format!("batch{barrier}")
 }
 
 /// Which of a node's `ranks` commits its batch. They take turns, because a server hands out all of a rank's keys
@@ -57,7 +61,12 @@ pub struct JobBarrier {
     connection: Arc<Connection>,
     /// Opened by the first barrier.
     node_barrier: OnceCell<Option<NodeBarrier>>,
+    /// Met at the first barrier, if they share no folder.
+    neighbours: OnceCell<Neighbours>,
+    /// The whole job, in the form in which its fences name it.
+    fence_ranks: Vec<u32>,
     mark_after: Duration,
+    stall: Option<Duration>,
     /// Open MPI 5's daemons, with PMIx 5, fetch a rank's data when it is asked for even if a fence has brought it.
     is_collecting_in_vain: bool,
 }
@@ -84,13 +93,20 @@ impl OwnObject<'_> {
 impl JobBarrier {
     pub fn new(connection: Arc<Connection>, settings: &Settings) -> Self {
         let is_pmix_5 = launcher::variable("PMIX_VERSION").is_some_and(|version| version.starts_with("5."));
+        let mut fence_ranks = vec![RANK_WILDCARD];
+        if job_barrier_lists_ranks(&connection) {
+            fence_ranks = (0..connection.job.size).collect();
+        }
         Self {
+            fence_ranks,
             is_collecting_in_vain: is_pmix_5
                 && launcher::open_mpi::is_prrte(launcher::OWN)
                 && is_open_mpis(&connection.job),
             connection,
             node_barrier: OnceCell::new(),
+            neighbours: OnceCell::new(),
             mark_after: settings.short_of_a_stall(MARK_AFTER),
+            stall: settings.stall,
         }
     }
 
@@ -127,6 +143,10 @@ impl JobBarrier {
             (Some(node), None) if number > FULL_BARRIERS => self.pass_batched(node, &mut own),
             (node, _) => self.pass_full(node, &mut own),
         };
+        if passed.is_err() {
+            // This cause is certain, and has its own advice.
+            self.connection.history.check_fences_work()?;
+        }
         passed.map_err(with_likely_cause)
     }
 
@@ -135,20 +155,20 @@ impl JobBarrier {
             own.commit()?;
         }
         let may_be_unshared = node.arrive(own.barrier)?;
-        let mut patience = self.mark_after;
-        while !node.wait_for_all(own.barrier, patience) {
+        let mut wait_time = self.mark_after;
+        while !node.wait_for_all(own.barrier, wait_time) {
             own.commit()?;
-            if may_be_unshared && patience > self.mark_after {
+            if may_be_unshared && wait_time > self.mark_after {
                 self.abandon_if_unshared(node, own.barrier);
             }
-            patience = longer(patience);
+            wait_time = longer(wait_time);
         }
         if !node.is_shared() {
             own.commit()?;
         } else if exchange.note_passed(own.barrier) {
             return Ok(());
         }
-        Ok(self.connection.pmix.fence(&[RANK_WILDCARD], self.collects(own.barrier))?)
+        self.fence(own.barrier)
     }
 
     fn pass_full(&self, node: Option<&NodeBarrier>, own: &mut OwnObject<'_>) -> Result<()> {
@@ -165,23 +185,69 @@ impl JobBarrier {
         if let Some(node) = node {
             // Once one barrier has been passed, the ranks are known to share their memory.
             let may_be_unshared = node.arrive(own.barrier)?;
-            let mut patience = CHECK_SERVER_AFTER;
-            while !node.wait_for_all(own.barrier, patience) {
+            let mut wait_time = CHECK_SERVER_AFTER;
+            while !node.wait_for_all(own.barrier, wait_time) {
                 self.connection.check_server()?;
                 if may_be_unshared {
                     self.abandon_if_unshared(node, own.barrier);
                 }
-                patience = longer(patience);
+                wait_time = longer(wait_time);
             }
         }
-        Ok(self.connection.pmix.fence(&[RANK_WILDCARD], self.collects(own.barrier))?)
+        self.fence(own.barrier)
+    }
+
+    /// Ends a barrier whose object this rank has committed, or left in the folder.
+    fn fence(&self, number: u32) -> Result<()> {
+        let connection = &*self.connection;
+        connection.history.check_fences_work()?;
+        if let Some(ranks) = self.ranks_without_folder() {
+            connection.is_folder_unshared.store(true, Ordering::Relaxed);
+            let neighbours = self.neighbours.get_or_try_init(|| Neighbours::meet(connection, ranks))?;
+            neighbours.wait_for(connection, &object_key(number))?;
+        }
+        if !connection.history.is_first_program() && is_open_mpis(&connection.job) {
+            self.fence_that_may_hang(number)?;
+        } else {
+            connection.pmix.fence(&self.fence_ranks, self.collects(number))?;
+        }
+        if connection.node.ranks().is_none() {
+            // The launcher does not say whom to wait for, so only the objects show that all have come.
+            for rank in 0..connection.job.size {
+                connection.get(rank, &object_key(number))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// No fence ends once a daemon has [miscounted](job_barrier_lists_ranks) all its ranks, and nothing shows that.
+    fn fence_that_may_hang(&self, number: u32) -> Result<()> {
+        let fence = self.connection.pmix.start_fence(&self.fence_ranks, self.collects(number));
+        if let (0, Some(stall)) = (self.connection.job.rank, self.stall) {
+            if let Some(outcome) = fence.wait_for(stall) {
+                return Ok(outcome?);
+            }
+            log::warn!(
+                "if no rank is missing, Open MPI's daemon has lost count of its ranks when this task's earlier \
+                 program ended. {CURE}"
+            );
+        }
+        Ok(fence.wait()?)
+    }
+
+    /// The node's ranks, if there are several and they have no barrier in shared memory.
+    fn ranks_without_folder(&self) -> Option<&[u32]> {
+        let ranks = self.connection.node.ranks()?;
+        if ranks.len() > 1 && self.node_barrier().is_none() { Some(ranks) } else { None }
     }
 
     /// Ranks that the server has seen arrive, and that we have not, are in containers of their own.
     fn abandon_if_unshared(&self, node: &NodeBarrier, number: u32) {
         let arrived = self.connection.probe(&object_key(number), node.ranks());
         if arrived.len() == node.ranks().len() && node.abandon(number) {
-            log::info!("this node's ranks share no folder, so a barrier may miss a rank that exits");
+            log::info!(
+                "this node's ranks share no folder, so they wait for each other through the PMIx server"
+            );
         }
     }
 
@@ -191,23 +257,23 @@ impl JobBarrier {
             own.commit()?;
         }
         node.arrive(number)?;
-        let mut patience = self.mark_after;
+        let mut wait_time = self.mark_after;
         if batch_sender(node.ranks(), number) == self.connection.job.rank {
-            while !node.wait_for_all(number, patience) {
+            while !node.wait_for_all(number, wait_time) {
                 own.commit()?;
-                patience = longer(patience);
+                wait_time = longer(wait_time);
             }
             self.connection.put_and_commit(&batch_key(number), &node.batch()?)?;
             node.announce_batch_sent(number);
         }
         // A sender that dies now would be dropped from the fence, and leave the readers no batch.
-        while !node.wait_for_batch_sent(number, patience) {
+        while !node.wait_for_batch_sent(number, wait_time) {
             own.commit()?;
-            patience = longer(patience);
+            wait_time = longer(wait_time);
         }
         // No rank fills its slot again before the fence is over, which it cannot be without this one.
         *self.connection.own_batch.lock() = (number, node.batch()?);
-        let fence = self.connection.pmix.start_fence(&[RANK_WILDCARD], self.collects(number));
+        let fence = self.connection.pmix.start_fence(&self.fence_ranks, self.collects(number));
         if let Some(outcome) = fence.wait_for(self.mark_after) {
             return Ok(outcome?);
         }
@@ -219,8 +285,8 @@ impl JobBarrier {
     }
 }
 
-fn longer(patience: Duration) -> Duration {
-    (patience * 2).min(Duration::from_secs(8))
+fn longer(wait_time: Duration) -> Duration {
+    (wait_time * 2).min(Duration::from_secs(8))
 }
 
 fn with_likely_cause(error: Error) -> Error {

@@ -9,6 +9,7 @@ use super::connection::Connection;
 use super::groups::{self, Groups};
 use super::reading::Reader;
 use super::remote_readers::{self, wait_for_remote_readers};
+use super::shared_store::SharedStore;
 use super::{advice, names, placement, spawn};
 use crate::backend::group::GroupBarrier;
 use crate::backend::{Backend, Exchange, Sink};
@@ -24,7 +25,7 @@ use crate::sys::pmix::{self, Datum};
 
 /// Committed early by a rank that is held up, and by every other with its first barrier. A question about a key
 /// that never comes would still be pending after the barrier, and fail the real reads that PMIx merges with it.
-const HELD_KEY: &str = "shim.held";
+const HELD_KEY: &str = "held";
 
 pub struct Client {
     connection: Arc<Connection>,
@@ -43,7 +44,7 @@ impl Client {
         self.sees_other_nodes && !self.connection.is_one_node()
     }
 
-    pub fn new(pmix: pmix::Client, settings: &Settings) -> Result<Self> {
+    pub fn new(pmix: pmix::Client, store: Option<&SharedStore>, settings: &Settings) -> Result<Self> {
         let Some(size) = job_number(&pmix, RANK_WILDCARD, "pmix.job.size") else {
             return Err(Error::failed("the PMIx server did not give the job's size")
                 .with_advice(&advice::for_store()));
@@ -54,7 +55,7 @@ impl Client {
         let preput = spawn::preput();
         job.spawned = preput.is_some() || job_number(&pmix, job.rank, "pmix.spawned").unwrap_or(0) != 0;
 
-        let connection = Arc::new(Connection::new(pmix, job));
+        let connection = Arc::new(Connection::new(pmix, job, store)?);
         let sees_other_nodes = launcher::is_set("PMIX_SERVER_URI4");
         Ok(Self {
             has_put_held: AtomicBool::new(false),
@@ -104,10 +105,15 @@ impl Backend for Client {
     }
 
     fn exchange(&self) -> Exchange<'_> {
-        Exchange::ByRank(&self.reader)
+        if self.job().size == 1 { Exchange::Delivered } else { Exchange::ByRank(&self.reader) }
     }
 
     fn barrier(&self, number: u32, object: &[u8], _: Sink<'_>) -> Result<()> {
+        // One rank needs no server, whatever its earlier programs have done to it.
+        if self.job().size == 1 {
+            return Ok(());
+        }
+        self.connection.note_barrier();
         if number == 1 && self.is_seen_from_other_nodes() && !self.has_put_held.swap(true, Ordering::Relaxed)
         {
             self.connection.put(HELD_KEY, &[])?;
@@ -120,6 +126,8 @@ impl Backend for Client {
     }
 
     fn group_barrier(&self, barrier: &mut GroupBarrier<'_>, delivered: Sink<'_>) -> Result<()> {
+        self.connection.history.check_fences_work()?;
+        self.connection.note_barrier();
         self.groups.pass(barrier, delivered)
     }
 

@@ -1,10 +1,13 @@
 //! The connection to the PMIx server, through which whole objects are put, got and asked about.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
+use super::shared_store::SharedStore;
+use super::task_history::TaskHistory;
 use super::{objects, placement};
 use crate::model::error::{Error, Result};
 use crate::model::job::Job;
@@ -18,25 +21,54 @@ pub struct Connection {
     pub pmix: pmix::Client,
     pub job: Job,
     pub node: Arc<Node>,
+    pub history: TaskHistory,
+    /// Goes before each key, and differs from that of the task's earlier programs.
+    key_prefix: String,
+    has_used_keys: AtomicBool,
     /// Keeps the watchdog's questions and finalize apart.
     is_open: RwLock<bool>,
     /// Opened by the first barrier, in a job of one node.
     pub exchange: OnceLock<NodeExchange>,
+    /// Set once a barrier has shown that the node's ranks do not all use one folder, or the same files in it.
+    pub is_folder_unshared: AtomicBool,
     /// This node's last batch, with its barrier, so that the server need not be asked for it.
     pub own_batch: Mutex<(u32, Vec<u8>)>,
 }
 
 impl Connection {
-    pub fn new(pmix: pmix::Client, job: Job) -> Self {
-        let node = Arc::new(Node::join(&job, placement::neighbours(&pmix, job.size)));
-        Self {
+    pub fn new(pmix: pmix::Client, job: Job, store: Option<&SharedStore>) -> Result<Self> {
+        let history = TaskHistory::join(&pmix, store)?;
+        let neighbours = placement::neighbours(&pmix, job.size);
+        // The ranks of one node may get by without a fence.
+        if neighbours.as_ref().is_none_or(|ranks| ranks.len() < job.size as usize) {
+            history.check_fences_work()?;
+        }
+        let key_prefix = match history.generation() {
+            Some(generation) => format!("shim{generation}."),
+            // With no fence, no object is read from the server.
+            None => "shim-unknown.".to_owned(),
+        };
+        Ok(Self {
+            node: Arc::new(Node::join(&job, neighbours)),
             pmix,
             job,
-            node,
+            history,
+            key_prefix,
+            has_used_keys: AtomicBool::new(false),
             exchange: OnceLock::new(),
+            is_folder_unshared: AtomicBool::new(false),
             own_batch: Mutex::default(),
             is_open: RwLock::new(true),
-        }
+        })
+    }
+
+    /// Every barrier calls this, even one that commits nothing, so that all ranks' next programs agree on their keys.
+    pub fn note_barrier(&self) {
+        self.has_used_keys.store(true, Ordering::Relaxed);
+    }
+
+    fn full_key(&self, key: &str) -> String {
+        format!("{}{key}", self.key_prefix)
     }
 
     pub fn is_one_node(&self) -> bool {
@@ -50,7 +82,7 @@ impl Connection {
     }
 
     pub fn put(&self, key: &str, object: &[u8]) -> Result<()> {
-        objects::put(key, object, |key, part| Ok(self.pmix.put(key, part)?))
+        objects::put(&self.full_key(key), object, |key, part| Ok(self.pmix.put(key, part)?))
     }
 
     pub fn put_and_commit(&self, key: &str, object: &[u8]) -> Result<()> {
@@ -64,7 +96,7 @@ impl Connection {
     }
 
     pub fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
-        objects::get(key, |key| self.get_part(rank, key))
+        objects::get(&self.full_key(key), |key| self.get_part(rank, key))
     }
 
     /// A [probe](Self::probe) that was pending when `rank` arrived can still run into its time limit. A get that
@@ -98,12 +130,22 @@ impl Connection {
         self.probe_until_silent(key, ranks, Duration::from_millis(1200))
     }
 
-    /// The same, but stops waiting once no answer has come for `silence`.
+    /// The `ranks` that a [probe](Self::probe) does not find to have committed `key`.
+    pub fn ranks_without(&self, key: &str, ranks: &[u32]) -> Vec<u32> {
+        let mut committed = self.probe(key, ranks);
+        committed.sort_unstable();
+        let mut others = ranks.to_vec();
+        others.retain(|rank| committed.binary_search(rank).is_err());
+        others
+    }
+
+    /// Like [`probe`](Self::probe), but stops waiting once no answer has come for `silence`.
     pub fn probe_until_silent(&self, key: &str, ranks: &[u32], silence: Duration) -> Vec<u32> {
         let answers = Queue::default();
         let Some(open) = self.hold_open() else { return Vec::new() };
+        let key = self.full_key(key);
         for &rank in ranks {
-            self.pmix.probe(rank, key, 1, answers.clone());
+            self.pmix.probe(rank, &key, 1, answers.clone());
         }
         drop(open);
         let mut committed = Vec::new();
@@ -119,6 +161,9 @@ impl Connection {
 
     pub fn close(&self) -> Result<()> {
         *self.is_open.write() = false;
+        if let Err(error) = self.history.leave(&self.pmix, self.has_used_keys.load(Ordering::Relaxed)) {
+            log::info!("this task's next program will take this one for not finalized: {error}");
+        }
         Ok(self.pmix.finalize()?)
     }
 }

@@ -20,6 +20,7 @@ use crate::model::job::Job;
 use crate::model::record;
 use crate::model::text::{self, short_hash};
 use crate::node::backoff::Backoff;
+use crate::sys::pmix::types::RANK_WILDCARD;
 
 /// How often a waiting thread looks whether another's round has ended its barrier, or a survey is due.
 const LOOK_AFTER: Duration = Duration::from_millis(10);
@@ -32,6 +33,14 @@ pub fn has_fences_of_some_ranks(job: &Job) -> bool {
         Some(number) => is_open_mpis(job) && number & 0xffff == 1,
         None => is_open_mpis(job),
     }
+}
+
+/// Whether the job's barrier names each rank in its fence, and not the wildcard.
+///
+/// Open MPI's daemons take a finalized program for a lost one if it closes its socket before they have noted the
+/// finalize. From then on their fences of the wildcard end one rank early, and that rank hangs in its last.
+pub fn job_barrier_lists_ranks(connection: &Connection) -> bool {
+    connection.history.generation() != Some(0) && has_fences_of_some_ranks(&connection.job)
 }
 
 pub fn is_open_mpis(job: &Job) -> bool {
@@ -123,9 +132,12 @@ impl Groups {
 
     fn round(&self, group: &Group, barrier: &mut GroupBarrier<'_>, number: u64) -> Result<()> {
         let members = barrier.members;
-        let key = format!("shim.g{}-{number}", short_hash(format!("{members:?}").as_bytes()));
+        let key = format!("group{}-{number}", short_hash(format!("{members:?}").as_bytes()));
         let own = std::mem::take(&mut *group.unannounced.lock());
         self.connection.put_and_commit(&key, &own)?;
+        if number == 1 && !self.connection.history.is_first_program() {
+            self.wait_for_members_on_node(members, &key, &mut barrier.survey)?;
+        }
         self.fence(members, &key, &mut barrier.survey)?;
         let mut announcements = vec![(barrier.rank, own)];
         for &rank in members {
@@ -135,7 +147,7 @@ impl Groups {
         }
         if !self.connection.is_one_node() {
             // Open MPI 5 never answers a get once all ranks of the owner's node have exited.
-            self.connection.pmix.start_fence(members, false).wait()?;
+            self.connection.pmix.start_fence(self.fence_ranks(members), false).wait()?;
         }
         let mut announced = group.announced.lock();
         for (rank, records) in announcements {
@@ -147,9 +159,15 @@ impl Groups {
         Ok(())
     }
 
+    /// A group of all ranks takes the form that the job's barrier does not, so that the server keeps them apart.
+    fn fence_ranks<'a>(&self, members: &'a [u32]) -> &'a [u32] {
+        let is_whole_job = members.len() == self.connection.job.size as usize;
+        if is_whole_job && job_barrier_lists_ranks(&self.connection) { &[RANK_WILDCARD] } else { members }
+    }
+
     /// A member that has committed `key` has reached the fence.
     fn fence(&self, members: &[u32], key: &str, survey: &mut Survey<'_>) -> Result<()> {
-        let fence = self.connection.pmix.start_fence(members, true);
+        let fence = self.connection.pmix.start_fence(self.fence_ranks(members), true);
         if !self.can_probe {
             return Ok(fence.wait()?);
         }
@@ -157,12 +175,29 @@ impl Groups {
             if let Some(outcome) = fence.wait_for(LOOK_AFTER) {
                 return Ok(outcome?);
             }
-            if let Some(mut missing) = survey.due_members() {
-                let mut arrived = self.connection.probe(key, &missing);
-                arrived.sort_unstable();
-                missing.retain(|rank| arrived.binary_search(rank).is_err());
-                survey.record(missing);
+            self.survey_if_due(key, survey);
+        }
+    }
+
+    /// A member may still be in its earlier program, and that one's finalize would drop it from a pending fence.
+    fn wait_for_members_on_node(&self, members: &[u32], key: &str, survey: &mut Survey<'_>) -> Result<()> {
+        let mut missing = self.connection.node.ranks().unwrap_or_default().to_vec();
+        missing.retain(|rank| *rank != self.connection.job.rank && members.contains(rank));
+        let backoff = Backoff::with_longest_nap(Duration::from_secs(1));
+        loop {
+            missing = self.connection.ranks_without(key, &missing);
+            if missing.is_empty() {
+                return Ok(());
             }
+            self.connection.check_server()?;
+            self.survey_if_due(key, survey);
+            backoff.sleep();
+        }
+    }
+
+    fn survey_if_due(&self, key: &str, survey: &mut Survey<'_>) {
+        if let Some(members) = survey.due_members() {
+            survey.record(self.connection.ranks_without(key, &members));
         }
     }
 }

@@ -6,18 +6,23 @@ mod client;
 mod connection;
 mod groups;
 mod names;
+mod neighbours;
 pub mod objects;
 mod placement;
 mod reading;
 mod remote_readers;
+mod shared_store;
 mod spawn;
+mod task_history;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use self::shared_store::SharedStore;
 use super::Backend;
 use super::provider::{Evidence, Joining, Opened, Provider};
 use super::search::{self, Search};
+use super::singleton::Singleton;
 use crate::launcher::{self, is_set, variable};
 use crate::model::error::{Error, Result};
 use crate::observe::watchdog::Scope;
@@ -71,11 +76,7 @@ impl Provider for Pmix {
     fn workarounds(&self, settings: &Settings) -> Vec<Planned> {
         let choices = &settings.workarounds;
         let plans = [
-            choices.plan(
-                &workaround::PMIX_HASH_STORE,
-                why_not_shared_store(settings).as_deref(),
-                &[("PMIX_MCA_gds", "hash")],
-            ),
+            plan_hash_store(settings, why_not_shared_store(settings).as_deref()),
             choices.plan(&workaround::PMIX_NATIVE_SECURITY, None, &[("PMIX_MCA_psec", "native")]),
             choices.plan(&workaround::PMIX_CLEAR_ENV, None, &[]),
         ];
@@ -107,6 +108,21 @@ impl Provider for Pmix {
             ));
         }
         joining.announce("PMIx_Init waits for the server", Scope::Node, ADVICE);
+        let store = SharedStore::enter();
+        if let Err(refusal) = task_history::check_server_admits_program(store.as_ref()) {
+            if launcher::guess().size != Some(1) {
+                return Err(refusal);
+            }
+            log::info!("the PMIx server takes no second program, and a job of one task needs none");
+            return Singleton.connect(joining);
+        }
+        // Decided only now, under the store's lock.
+        let mut late_workarounds = Vec::new();
+        if store.as_ref().is_some_and(|store| store.is_given_up) {
+            let why = "a task of this node has had its one place in the shared-memory store";
+            late_workarounds.extend(plan_hash_store(&joining.observer.settings, Some(why)));
+        }
+        let _variables = workaround::apply(&late_workarounds);
         let Opened { library, file, version } = joining.take_library()?;
         let pmix = pmix::Client::connect(library.keep()).map_err(|failure| {
             Error::failed(format!(
@@ -115,12 +131,16 @@ impl Provider for Pmix {
                 file.display()
             ))
         })?;
-        let client = client::Client::new(pmix, &joining.observer.settings)?;
+        let client = client::Client::new(pmix, store.as_ref(), &joining.observer.settings)?;
         if joining.workarounds.iter().any(|plan| *plan.workaround == workaround::PMIX_CLEAR_ENV) {
             clear_launchers_variables();
         }
         Ok(Arc::new(client))
     }
+}
+
+fn plan_hash_store(settings: &Settings, why: Option<&str>) -> Option<Planned> {
+    settings.workarounds.plan(&workaround::PMIX_HASH_STORE, why, &[("PMIX_MCA_gds", "hash")])
 }
 
 /// Why the server's shared-memory store cannot be used, if it cannot.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 
@@ -159,6 +160,10 @@ impl Objects for Reader {
         if let Some((_, objects)) = self.local_objects(barrier)
             && objects.iter().filter_map(Object::length).sum::<usize>() < table::WORTH_KEEPING
         {
+            return Ok(None);
+        }
+        // The table that is there may be of a neighbour's other program.
+        if self.connection.is_folder_unshared.load(Ordering::Relaxed) {
             return Ok(None);
         }
         let file = match self.connection.node.share_work(&format!("table-{barrier}")) {

@@ -10,6 +10,7 @@ use super::connection::Connection;
 use super::placement;
 use crate::launcher;
 use crate::node::backoff::Backoff;
+use crate::sys::pmix::types::RANK_WILDCARD;
 
 pub const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
@@ -30,10 +31,15 @@ pub fn wait_for_remote_readers(connection: &Connection, barrier: &JobBarrier, li
     let Some(layout) = placement::from_hosts(&connection.pmix, connection.job.size) else { return };
     if barrier.node_barrier().is_some() {
         let backoff = Backoff::start();
-        while !connection.node.have_all_left() && Instant::now() < deadline {
+        while !connection.node.have_all_finalized() && Instant::now() < deadline {
             backoff.sleep();
         }
     }
-    let fence = connection.pmix.start_fence(&layout.first_ranks(), false);
+    let mut first_ranks = layout.first_ranks();
+    if first_ranks.len() == connection.job.size as usize {
+        // This fence may stay pending, and the barriers of the task's next program list all ranks.
+        first_ranks = vec![RANK_WILDCARD];
+    }
+    let fence = connection.pmix.start_fence(&first_ranks, false);
     fence.wait_for(deadline.saturating_duration_since(Instant::now()));
 }
