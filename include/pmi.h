@@ -79,6 +79,8 @@ int PMI_Get_size(int *size);
 int PMI_Get_rank(int *rank);
 
 int PMI_Get_universe_size(int *size);
+
+/* Gives -1 where the launcher does not say, as under srun. */
 int PMI_Get_appnum(int *appnum);
 /* The ranks on this node, in rising order. */
 int PMI_Get_clique_size(int *size);

@@ -3,6 +3,8 @@
 //! The public interface is the C one in `include/`. The Rust modules are public only for the `pmishim`
 //! command and the tests, and may change in any release. `docs/architecture.md` shows how they fit.
 
+#[cfg(feature = "command")]
+pub mod agent;
 pub mod backend;
 pub mod front;
 pub mod launcher;

@@ -4,7 +4,7 @@
 //! [`Backend`], which is the joined job. [`table`] lists them.
 
 pub mod cray;
-pub mod group;
+pub(crate) mod group;
 pub mod keyed;
 pub mod path_hint;
 pub mod pmix;
@@ -109,9 +109,14 @@ pub trait Backend: Send + Sync {
         false
     }
 
-    /// Whether the other end is a session too, which gets every group's barrier and finds the way itself.
-    fn forwards_group_barriers(&self) -> bool {
-        false
+    /// How many `pmishim run` stand between this process and the launcher.
+    fn runs_in_between(&self) -> u32 {
+        0
+    }
+
+    /// Then the node's agent reports stalls, and finds a way for every group's barrier.
+    fn is_behind_run(&self) -> bool {
+        self.runs_in_between() > 0
     }
 
     /// Waits for the other members, and delivers the object of each.
@@ -130,11 +135,6 @@ pub trait Backend: Send + Sync {
     /// Which of `ranks` have announced that. Takes under a second.
     fn held(&self, _ranks: &[u32]) -> Vec<u32> {
         Vec::new()
-    }
-
-    /// Whether a stalled barrier is reported by the other end, which knows more.
-    fn reports_stalls(&self) -> bool {
-        false
     }
 
     /// If not, the session tries whether the next three work.

@@ -12,6 +12,7 @@ use crate::model::error::Error;
 use crate::observe::Observer;
 use crate::observe::watchdog::{Scope, Watch};
 use crate::settings::{self, workaround};
+use crate::sys::resources;
 
 pub struct Chosen {
     pub name: &'static str,
@@ -149,7 +150,8 @@ fn find_library(
             }
         }
     }
-    Err(format!("no usable library ({}). {}", refusals.join("; "), how_to_choose(provider.name())))
+    let advice = resources::shortage_or(&how_to_choose(provider.name()));
+    Err(format!("no usable library ({}). {advice}", refusals.join("; ")))
 }
 
 pub fn how_to_choose(backend: &str) -> String {

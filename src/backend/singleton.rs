@@ -38,9 +38,13 @@ impl Provider for Singleton {
     }
 
     fn connect(&self, _: Joining<'_>) -> Result<Arc<dyn Backend>> {
-        let job = Job::new(format!("singleton.{}", std::process::id()).into_bytes(), 0, 1)?;
-        Ok(Arc::new(Alone { job, services: Mutex::default() }))
+        join()
     }
+}
+
+pub(super) fn join() -> Result<Arc<dyn Backend>> {
+    let job = Job::new(format!("singleton.{}", std::process::id()).into_bytes(), 0, 1)?;
+    Ok(Arc::new(Alone { job, services: Mutex::default() }))
 }
 
 fn sign_of_a_parallel_job() -> Option<String> {

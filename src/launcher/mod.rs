@@ -5,8 +5,8 @@
 
 pub mod cray;
 mod environment;
-pub mod flux;
-pub mod hydra;
+pub(crate) mod flux;
+pub(crate) mod hydra;
 mod jsm;
 mod launch;
 mod mvapich;
@@ -14,7 +14,7 @@ mod nesting;
 pub mod open_mpi;
 mod place;
 pub mod pmix;
-pub mod slurm;
+pub(crate) mod slurm;
 mod table;
 
 use std::path::PathBuf;
@@ -53,7 +53,6 @@ struct Launcher {
     size: Option<&'static str>,
     local_rank: Option<&'static str>,
     local_size: Option<&'static str>,
-    appnum: Option<&'static str>,
     /// A name that all ranks of a launch share.
     job_name: Option<&'static str>,
     /// With the name, these tell apart the jobs that one daemon serves.
@@ -71,7 +70,6 @@ const BLANK: Launcher = Launcher {
     size: None,
     local_rank: None,
     local_size: None,
-    appnum: None,
     job_name: None,
     job_ids: &[],
     launch_ids: &[],
@@ -140,8 +138,4 @@ pub fn has_slurms_pmix() -> bool {
 /// Whether Open MPI 4 takes the PMIx server for its own launcher's: ORTE's, or jsrun's.
 pub fn is_known_to_open_mpi_4() -> bool {
     open_mpi::is_orte(OWN) || jsm::is_jsrun(OWN)
-}
-
-pub fn pmix_admits_one_connection() -> bool {
-    pmix::admits_one_connection(OWN)
 }

@@ -19,7 +19,6 @@ pub(super) const OPEN_MPI: Launcher = Launcher {
     size: Some("OMPI_COMM_WORLD_SIZE"),
     local_rank: Some("OMPI_COMM_WORLD_LOCAL_RANK"),
     local_size: Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
-    appnum: Some("OMPI_MCA_orte_app_num"),
     ..BLANK
 };
 
@@ -32,11 +31,6 @@ pub fn is_orte(environment: &Environment) -> bool {
 
 pub fn is_prrte(environment: &Environment) -> bool {
     environment.is_set("PRTE_LAUNCHED")
-}
-
-/// As with `mpirun a : b`.
-pub fn has_several_programs(environment: &Environment) -> bool {
-    environment.number("OMPI_NUM_APP_CTX").is_some_and(|count| count != 1)
 }
 
 /// ORTE names a job by a number.

@@ -23,7 +23,6 @@ pub struct Claim {
     /// Among the job's ranks on this node.
     pub local_rank: Option<u32>,
     pub local_size: Option<u32>,
-    pub appnum: Option<u32>,
 }
 
 impl Claim {
@@ -43,7 +42,6 @@ impl Claim {
             size: number(size_variable),
             local_rank: number(launcher.local_rank),
             local_size: number(launcher.local_size),
-            appnum: number(launcher.appnum),
         })
     }
 

@@ -9,6 +9,9 @@ pub(super) const PMIX: Launcher = Launcher {
     ..BLANK
 };
 
+/// Each release of libpmix reads the newest of these that it knows, and takes the server for that version.
+pub const ADDRESS_VARIABLES: [&str; 5] =
+    ["PMIX_SERVER_URI41", "PMIX_SERVER_URI4", "PMIX_SERVER_URI3", "PMIX_SERVER_URI21", "PMIX_SERVER_URI2"];
 pub(super) const JOB_FOLDER: &str = "PMIX_SERVER_TMPDIR";
 
 /// Whether the variable is one by which a PMIx server tells its clients about itself, and not a setting.
@@ -20,21 +23,10 @@ pub fn is_contact(name: &str) -> bool {
 
 /// As in `NAME;tcp4://127.0.0.1:4000`.
 pub fn server_address(environment: &Environment) -> Option<String> {
-    environment.first_variable(&[
-        "PMIX_SERVER_URI41",
-        "PMIX_SERVER_URI4",
-        "PMIX_SERVER_URI3",
-        "PMIX_SERVER_URI21",
-        "PMIX_SERVER_URI2",
-    ])
+    environment.first_variable(&ADDRESS_VARIABLES)
 }
 
 /// Where the server keeps its shared-memory store.
 pub fn store_folder(environment: &Environment) -> Option<String> {
     environment.first_variable(&["PMIX_DSTORE_21_BASE_PATH", "PMIX_DSTORE_ESH_BASE_PATH", JOB_FOLDER])
-}
-
-/// The shared-memory store of PMIx 3 and 4 admits one connection for each rank.
-pub fn admits_one_connection(environment: &Environment) -> bool {
-    environment.is_set("PMIX_DSTORE_21_BASE_PATH")
 }

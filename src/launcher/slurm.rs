@@ -1,6 +1,7 @@
 //! Slurm's srun.
 
 use std::fmt;
+use std::process::Command;
 
 use super::{BLANK, Environment, Family, Launcher};
 
@@ -33,6 +34,15 @@ pub struct Step {
 impl fmt::Display for Step {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}.{}", self.job, self.step)
+    }
+}
+
+impl Step {
+    /// Kills its tasks on every node.
+    pub fn kill_command(&self) -> Command {
+        let mut command = Command::new("scancel");
+        command.arg("--signal=KILL").arg(self.to_string());
+        command
     }
 }
 

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::collections::TryReserveError;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The numbers are those of `pmi.h` and `pmi2.h`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     Fail = -1,
     Success = 0,
@@ -28,23 +30,6 @@ pub enum Status {
 }
 
 impl Status {
-    /// For a status that a session gave another process. Those of the option helpers do not occur there.
-    pub fn from_code(code: i32) -> Self {
-        match code {
-            0 => Self::Success,
-            1 => Self::Init,
-            2 => Self::NoMemory,
-            3 => Self::InvalidArg,
-            4 => Self::InvalidKey,
-            5 => Self::InvalidKeyLength,
-            6 => Self::InvalidVal,
-            7 => Self::InvalidValLength,
-            8 => Self::InvalidLength,
-            14 => Self::InvalidKvs,
-            _ => Self::Fail,
-        }
-    }
-
     /// The name that the header of `function` gives this status. A PMIx call is traced with PMI-1's.
     pub fn name_for(self, function: &str) -> String {
         let pmi1 = function.starts_with("PMI_") || function.starts_with("PMIx_");
@@ -71,7 +56,7 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Error {
     pub status: Status,
     pub message: Cow<'static, str>,

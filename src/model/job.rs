@@ -1,5 +1,7 @@
 //! A job as the launcher describes it, and the programs that a job may spawn.
 
+use serde::{Deserialize, Serialize};
+
 use super::error::{Error, Result};
 
 /// Keys with their values, in order.
@@ -11,6 +13,7 @@ pub struct Job {
     pub name: Vec<u8>,
     pub rank: u32,
     pub size: u32,
+    /// -1 if the launcher does not say, as PMI has it.
     pub appnum: i32,
     pub universe_size: u32,
     pub spawned: bool,
@@ -30,7 +33,7 @@ impl Job {
 
     /// Launchers that do not know the number answer -1.
     pub fn set_appnum(&mut self, appnum: i64) {
-        self.appnum = i32::try_from(appnum).unwrap_or(0).max(0);
+        self.appnum = i32::try_from(appnum).unwrap_or(-1).max(-1);
     }
 
     /// Launchers that do not know the size answer -1 or 0.
@@ -41,7 +44,7 @@ impl Job {
 }
 
 /// One program of a spawned job.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
     pub command: Vec<u8>,
     pub arguments: Vec<Vec<u8>>,
@@ -50,7 +53,7 @@ pub struct Program {
 }
 
 /// A job to be spawned.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spawn {
     pub programs: Vec<Program>,
     /// Keys that the new job can get before any barrier.

@@ -1,6 +1,8 @@
 //! Plain data, with no I/O and no state.
 
 pub mod error;
+pub mod exit;
+pub(crate) mod group;
 pub mod job;
 pub mod layout;
 mod mapping;

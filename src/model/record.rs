@@ -59,17 +59,6 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-/// The value of each record with this `key`, in order.
-pub fn values_of<'a>(object: &'a [u8], key: &[u8]) -> Vec<&'a [u8]> {
-    let mut values = Vec::new();
-    for (name, value) in read(object).flatten() {
-        if name == key {
-            values.push(value);
-        }
-    }
-    values
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,19 +2,19 @@
 //!
 //! It carries what no launcher offers: node attributes, a barrier, and work that one rank does for all.
 
-pub mod answers;
+pub(crate) mod answers;
 mod attributes;
-pub mod backoff;
-pub mod barrier;
-pub mod entries;
-pub mod exchange;
+pub(crate) mod backoff;
+pub(crate) mod barrier;
+pub(crate) mod entries;
+pub(crate) mod exchange;
 mod file_lock;
 mod folder;
-pub mod life_sign;
+pub(crate) mod life_sign;
 mod members;
 pub mod scratch;
-pub mod shared_dir;
-pub mod shared_work;
+pub(crate) mod shared_dir;
+pub(crate) mod shared_work;
 pub mod status;
 pub mod table;
 

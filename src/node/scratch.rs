@@ -2,16 +2,20 @@
 
 use std::io;
 use std::path::Path;
+use std::time::SystemTime;
 
 use super::folder::{self, Folder};
+use crate::model::text::short_hash;
 
 /// If its owner is killed, a later job removes it as it does a node's folder.
 pub struct Scratch(Folder);
 
 impl Scratch {
-    pub fn create(name: &str) -> io::Result<Self> {
+    pub fn create() -> io::Result<Self> {
         let places = ["/dev/shm".into(), "/tmp".into(), std::env::temp_dir()];
-        Ok(Self(Folder::find_or_create(&places, &(folder::prefix() + name))?))
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let unique = short_hash(format!("{} {now}", std::process::id()).as_bytes());
+        Ok(Self(Folder::find_or_create(&places, &format!("{}scratch-{unique}", folder::prefix()))?))
     }
 
     pub fn path(&self) -> &Path {

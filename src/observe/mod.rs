@@ -1,7 +1,8 @@
 //! What users see of a process: its calls in a trace, its messages, and reports of calls that hang.
 
+pub(crate) mod advice;
 pub mod call;
-pub mod identity;
+pub(crate) mod identity;
 pub mod inspect;
 pub mod late;
 mod logging;
@@ -68,6 +69,11 @@ impl Observer {
             call.mark_as_own();
             body(call)
         })
+    }
+
+    /// For what `pmishim run` does at its agent's request.
+    pub fn link_call(&self) -> Call<'_> {
+        Call::of_link(&self.tracer, &self.watchdog)
     }
 
     /// For `pmishim run`.

@@ -1,5 +1,5 @@
 //! The wire protocols' messages, for fronts and back ends alike. Streams come from the caller.
 
-pub mod extension;
+pub mod agent;
 pub mod wire1;
 pub mod wire2;

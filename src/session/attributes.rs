@@ -1,12 +1,13 @@
 //! PMI-2's job and node attributes.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use super::{Session, limits, not_initialized};
 use crate::model::error::Result;
 use crate::model::layout::MAPPING_KEY;
 use crate::model::text::quoted;
 use crate::node::backoff::Backoff;
+use crate::observe::advice;
 use crate::observe::call::Call;
 use crate::observe::watchdog::Scope;
 
@@ -17,28 +18,6 @@ impl Session {
     }
 
     pub fn node_attribute(&self, call: &Call<'_>, name: &[u8], wait: bool) -> Result<Option<Vec<u8>>> {
-        self.find_node_attribute(call, name, if wait { Some(&self.is_closing) } else { None })
-    }
-
-    /// Waits on behalf of a client, which may finalize or die while the session goes on.
-    pub fn await_node_attribute(
-        &self,
-        call: &Call<'_>,
-        name: &[u8],
-        is_cancelled: &AtomicBool,
-    ) -> Result<Option<Vec<u8>>> {
-        self.find_node_attribute(call, name, Some(is_cancelled))
-    }
-
-    /// Looks once, or else until the flag `wait_until` is set.
-    fn find_node_attribute(
-        &self,
-        call: &Call<'_>,
-        name: &[u8],
-        wait_until: Option<&AtomicBool>,
-    ) -> Result<Option<Vec<u8>>> {
-        const ADVICE: &str = "No rank on this node has put it: the one that should is slow, has exited, \
-            or does not share this rank's /dev/shm and temporary folder";
         limits::check_key(name)?;
         match name {
             b"localRanksCount" => {
@@ -47,16 +26,15 @@ impl Session {
             b"localRanks" => return Ok(self.node.ranks().map(with_commas)),
             _ => {}
         }
-        let watch = call.blocking(self.wait(format!("for {}", quoted(name)), Scope::Node, ADVICE));
+        let watch = call.blocking(self.wait(format!("for {}", quoted(name)), Scope::Node, advice::ATTRIBUTE));
         let backoff = Backoff::start();
         loop {
             let value = self.node.attribute(name)?;
-            if value.is_some() || wait_until.is_none() {
+            if value.is_some() || !wait {
                 watch.end(true);
                 return Ok(value);
             }
-            let is_cancelled = wait_until.is_some_and(|flag| flag.load(Ordering::Relaxed));
-            if is_cancelled || self.is_closing.load(Ordering::Relaxed) {
+            if self.is_closing.load(Ordering::Relaxed) {
                 return Err(not_initialized());
             }
             backoff.sleep();

@@ -1,33 +1,33 @@
 //! Barriers of the whole job and of groups.
 
-use super::meeting::{group_id, nowhere_to_meet};
-use super::{LAUNCHER_IS_SILENT, Session};
-use crate::model::error::{Error, Result, Status};
+use super::Session;
+use super::meeting::nowhere_to_meet;
+use crate::model::error::{Error, Result};
+use crate::model::group::{GroupId, checked_members};
 use crate::model::job::Group;
+use crate::observe::advice;
 use crate::observe::call::Call;
 use crate::observe::watchdog::Scope;
 
 impl Session {
     pub fn barrier(&self, call: &Call<'_>) -> Result<()> {
-        const ADVICE: &str = "Some ranks have not reached it: they are slow to start, have exited, or \
-            their node is down. PMISHIM_TRACE_DIR and `pmishim report` name them";
         let mut barrier = self.kvs.next_barrier()?;
         let number = barrier.number;
         if let Err(error) = self.offer_puts(call, number) {
             log::warn!("connected jobs cannot get this rank's keys: {error}");
         }
-        if self.backend().reports_stalls() {
+        if self.backend().is_behind_run() {
             call.enter(Some(number));
             barrier.pass()?;
             return barrier.finish();
         }
-        let watch = call.blocking(self.wait(format!("#{number}"), Scope::Barrier(number), ADVICE));
+        let watch = call.blocking(self.wait(format!("#{number}"), Scope::Barrier(number), advice::BARRIER));
         let mut result = barrier.pass();
         if result.is_ok() {
             // Every rank has arrived, so a stall from here on is not for want of one.
             watch.update(|wait| {
                 wait.scope = Scope::Node;
-                wait.advice = LAUNCHER_IS_SILENT;
+                wait.advice = advice::LAUNCHER_IS_SILENT.into();
             });
             result = barrier.finish();
         }
@@ -51,17 +51,18 @@ impl Session {
             // MPICH probes with a group of one, and takes a failure for the answer.
             return Err(Error { loud: false, ..nowhere_to_meet("a barrier among some ranks") });
         }
-        let object = self.kvs.object_for_group(group_id(&members, tag))?;
-        self.meet(call, &members, tag, &object.bytes, &mut |rank, object| {
+        let id = GroupId::new(&members, tag);
+        let object = self.kvs.object_for_group(id)?;
+        self.meet(call, &members, tag, &object, &mut |rank, object| {
             self.kvs.receive_from_member(rank, object)
         })?;
-        self.kvs.note_sent(&object);
+        self.kvs.note_sent(id, &object);
         Ok(())
     }
 
     /// The group's ranks, sorted.
-    pub fn members(&self, group: Group) -> Result<Vec<u32>> {
-        let mut ranks = match (group, self.node.ranks()) {
+    fn members(&self, group: Group) -> Result<Vec<u32>> {
+        let ranks = match (group, self.node.ranks()) {
             (Group::World, _) => (0..self.job.size).collect(),
             (Group::Alone, _) => vec![self.job.rank],
             (Group::Node, Some(ranks)) => ranks.to_vec(),
@@ -73,14 +74,6 @@ impl Session {
             }
             (Group::Ranks(ranks), _) => ranks,
         };
-        ranks.sort_unstable();
-        ranks.dedup();
-        if !ranks.contains(&self.job.rank) || ranks.iter().any(|&rank| rank >= self.job.size) {
-            return Err(Error::quiet(
-                Status::InvalidArg,
-                "a group must hold the caller, and only ranks of the job",
-            ));
-        }
-        Ok(ranks)
+        checked_members(ranks, self.job.rank, self.job.size)
     }
 }

@@ -5,8 +5,12 @@ use crate::model::error::{Error, Result};
 use crate::observe::call::Call;
 
 /// No user's key begins with a NUL. With the `round`, a fast rank's next call does not replace this value.
-fn key(rank: u32, round: u32) -> Vec<u8> {
+pub fn ring_key(rank: u32, round: u32) -> Vec<u8> {
     format!("\0ring.{rank}.{round}").into_bytes()
+}
+
+pub fn missing_contribution(rank: u32) -> Error {
+    Error::failed(format!("rank {rank} was in another collective call"))
 }
 
 impl Session {
@@ -41,16 +45,16 @@ impl Session {
     fn contribute(&self, call: &Call<'_>, value: Option<&[u8]>) -> Result<u32> {
         let round = self.kvs.barriers_started();
         if let Some(value) = value {
-            self.put_stored(&key(self.job.rank, round), value)?;
+            self.put_stored(&ring_key(self.job.rank, round), value)?;
         }
         self.barrier(call)?;
         Ok(round)
     }
 
     fn contribution(&self, call: &Call<'_>, rank: u32, round: u32) -> Result<Vec<u8>> {
-        match self.get_stored(call, &key(rank, round), Some(rank))? {
+        match self.get_stored(call, &ring_key(rank, round), Some(rank))? {
             Some(value) => Ok(value.to_vec()),
-            None => Err(Error::failed(format!("rank {rank} was in another collective call"))),
+            None => Err(missing_contribution(rank)),
         }
     }
 }

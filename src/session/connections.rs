@@ -19,6 +19,7 @@ use crate::model::error::{Error, Result, Status};
 use crate::model::job::Spawn;
 use crate::model::record;
 use crate::model::text::{quoted, short_hash, stable_hash};
+use crate::observe::advice;
 use crate::observe::call::Call;
 use crate::observe::watchdog::Scope;
 
@@ -101,13 +102,11 @@ impl Session {
         count: u32,
         object: &[u8],
     ) -> Result<Vec<Vec<u8>>> {
-        const ADVICE: &str = "The other job has not started, has ended, or has not made the matching call. \
-            Two jobs that connect to one port at the same time also wait for ever";
         if count == 1 {
             return Ok(vec![object.to_vec()]);
         }
         self.check_that_jobs_can_meet(call)?;
-        let watch = call.blocking(self.wait("for another job".into(), Scope::Node, ADVICE));
+        let watch = call.blocking(self.wait("for another job".into(), Scope::Node, advice::OTHER_JOB));
         let members: Vec<u32> = (0..count).collect();
         let survey = Survey::new(None, None, &members, place);
         let mut barrier = GroupBarrier {

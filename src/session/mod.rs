@@ -5,7 +5,7 @@ mod barriers;
 mod collectives;
 mod connections;
 mod kvs;
-pub mod limits;
+pub(crate) mod limits;
 mod meeting;
 mod names;
 mod peers;
@@ -20,6 +20,7 @@ use std::sync::atomic::AtomicBool;
 
 use once_cell::sync::OnceCell;
 
+pub use self::collectives::{missing_contribution, ring_key};
 use self::connections::Connections;
 pub use self::kvs::Value;
 use self::kvs::{Known, Kvs};
@@ -27,8 +28,8 @@ use self::meeting::Meetings;
 use self::names::SharedNames;
 use self::peers::JobHandle;
 pub use self::process::Process;
-pub use self::spaces::Space;
 use self::spaces::Spaces;
+pub use self::spaces::{Space, alias_of};
 use crate::backend::Backend;
 use crate::backend::select::Chosen;
 use crate::model::error::{Error, Result, Status};
@@ -38,11 +39,9 @@ use crate::model::text::quoted;
 use crate::node::Node;
 use crate::node::shared_dir::SharedDir;
 use crate::observe::Observer;
+use crate::observe::advice::LAUNCHER_IS_SILENT;
 use crate::observe::call::Call;
 use crate::observe::watchdog::{Scope, Wait};
-
-const LAUNCHER_IS_SILENT: &str = "The launcher's daemon on this node does not answer, or it waits for \
-    another node's. Check that they are running and not overloaded";
 
 /// A job from init to finalize.
 pub struct Session {
@@ -67,8 +66,7 @@ pub struct Session {
 impl Session {
     fn new(chosen: Chosen, observer: &Observer, is_closing: Arc<AtomicBool>) -> Result<Self> {
         let backend = chosen.backend.clone();
-        let mut job = backend.job().clone();
-        job.appnum = observer.settings.appnum.unwrap_or(job.appnum);
+        let job = backend.job().clone();
         let layout = OnceCell::new();
         let node = placement::join_node(&*backend, &layout)?;
         Ok(Self {
@@ -100,20 +98,18 @@ impl Session {
         self.chosen.name
     }
 
+    /// How many `pmishim run` stand between this process and the launcher.
+    pub fn runs_in_between(&self) -> u32 {
+        self.backend().runs_in_between()
+    }
+
     pub fn backend_library(&self) -> Option<&Path> {
         self.chosen.file.as_deref()
     }
 
     /// Describes a wait in this job for the watchdog.
     pub fn wait(&self, detail: String, scope: Scope, advice: &'static str) -> Wait {
-        Wait {
-            detail,
-            backend: self.chosen.name,
-            scope,
-            advice,
-            job: Some(self.handle.clone()),
-            missing_members: Vec::new(),
-        }
+        Wait { detail, job: Some(self.handle.clone()), ..Wait::new(self.chosen.name, scope, advice) }
     }
 
     /// Runs a `request` that only this node's part of the launcher has to answer, under the watchdog's eye.
@@ -150,8 +146,7 @@ impl Session {
         limits::check_key(key)?;
         let value = match key {
             MAPPING_KEY if space.is_job() => self.mapping(call)?.map(Value::Copied),
-            // MPICH asks for this after every PMI-2 fence, only to make a barrier of it.
-            b"-NONEXIST-KEY" => None,
+            limits::NONEXISTENT_KEY => None,
             _ => self.get_stored(call, &space.stored_key(key), hint)?,
         };
         value.ok_or_else(absent_key)

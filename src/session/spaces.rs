@@ -29,13 +29,27 @@ pub enum Space {
     Created { id: Vec<u8> },
 }
 
+/// 15 bytes that stand for the job's name, the same on every rank.
+pub fn alias_of(job: &[u8]) -> Vec<u8> {
+    format!("kvs{}", short_hash(job)).into_bytes()
+}
+
 impl Space {
+    /// As in Flux and Slurm, any name means the job's space, unless it is of the form of a created one's.
+    #[inline]
+    pub fn named(name: &[u8], alias: &[u8]) -> Self {
+        match name.strip_prefix(alias) {
+            Some([b'.', id @ ..]) => Self::Created { id: id.to_vec() },
+            _ => Self::Job,
+        }
+    }
+
     pub(super) fn is_job(&self) -> bool {
         *self == Self::Job
     }
 
     #[inline]
-    pub(super) fn stored_key<'a>(&self, key: &'a [u8]) -> Cow<'a, [u8]> {
+    pub fn stored_key<'a>(&self, key: &'a [u8]) -> Cow<'a, [u8]> {
         match self {
             Self::Job => Cow::Borrowed(key),
             Self::Created { id } => Cow::Owned([key, b"\0", id].concat()),
@@ -57,7 +71,6 @@ fn listing_key(id: &[u8], rank: u32, index: u32) -> Vec<u8> {
 }
 
 pub struct Spaces {
-    /// 15 bytes that stand for the job's name, the same on every rank.
     alias: Vec<u8>,
     created: AtomicU32,
     /// How many keys this rank has listed in each space.
@@ -68,8 +81,12 @@ pub struct Spaces {
 
 impl Spaces {
     pub fn new(job: &[u8]) -> Self {
-        let alias = format!("kvs{}", short_hash(job)).into_bytes();
-        Self { alias, created: AtomicU32::new(0), listed: Mutex::default(), cursors: Mutex::default() }
+        Self {
+            alias: alias_of(job),
+            created: AtomicU32::new(0),
+            listed: Mutex::default(),
+            cursors: Mutex::default(),
+        }
     }
 }
 
@@ -89,13 +106,14 @@ impl Session {
         &self.spaces.alias
     }
 
-    /// As in Flux and Slurm, any name means the job's space, unless it is of the form of a created one's.
+    /// The space of this `name`, if it exists.
     #[inline]
     pub fn space(&self, call: &Call<'_>, name: &[u8]) -> Result<Space> {
-        let Some([b'.', id @ ..]) = name.strip_prefix(self.alias()) else { return Ok(Space::Job) };
-        if id.len() <= LONGEST_ID && self.get_stored(call, &existence_key(id), None)?.as_deref() == Some(b"1")
+        let Space::Created { id } = Space::named(name, self.alias()) else { return Ok(Space::Job) };
+        if id.len() <= LONGEST_ID
+            && self.get_stored(call, &existence_key(&id), None)?.as_deref() == Some(b"1")
         {
-            return Ok(Space::Created { id: id.to_vec() });
+            return Ok(Space::Created { id });
         }
         Err(Error::quiet(
             Status::InvalidKvs,

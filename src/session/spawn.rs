@@ -3,13 +3,12 @@
 use super::Session;
 use crate::model::error::{Error, Result, Status};
 use crate::model::job::Spawn;
+use crate::observe::advice;
 use crate::observe::call::Call;
 use crate::observe::watchdog::Scope;
 
 impl Session {
     pub fn spawn(&self, call: &Call<'_>, spawn: &Spawn) -> Result<()> {
-        const ADVICE: &str = "The launcher may be waiting for free slots. Under srun the new job is a step of \
-            its own, which shares the CPUs of this one only with SLURM_OVERLAP=1 in the environment";
         if spawn.programs.is_empty() {
             return Err(Error::quiet(Status::InvalidArg, "there is no program to spawn"));
         }
@@ -24,7 +23,7 @@ impl Session {
         for (key, value) in &spawn.preput {
             self.check_pair(key, value)?;
         }
-        let watch = call.blocking(self.wait(String::new(), Scope::Node, ADVICE));
+        let watch = call.blocking(self.wait(String::new(), Scope::Node, advice::SPAWN));
         let result = self.backend().spawn(spawn);
         watch.end(result.is_ok());
         result

@@ -1,7 +1,7 @@
 //! The `PMISHIM_*` settings. They are read once, at the first call.
 
 mod values;
-pub mod workaround;
+pub(crate) mod workaround;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -53,10 +53,6 @@ pub struct Settings {
     pub backends: Vec<&'static str>,
     libraries: Vec<(&'static str, PathBuf)>,
     pub pmix_server_library: Option<PathBuf>,
-    /// In place of the launcher's. Only `pmishim run` sets it.
-    pub appnum: Option<i32>,
-    /// Whether a later process may connect to the launcher's PMIx server as this rank. The same.
-    pub rank_connects_twice: bool,
     pub workarounds: Choices,
     pub stall: Option<Duration>,
     pub timeout: Option<Duration>,
@@ -89,8 +85,6 @@ impl Settings {
             backends: backends.iter().map(|backend| backend.name).collect(),
             libraries: Vec::new(),
             pmix_server_library: None,
-            appnum: None,
-            rank_connects_twice: false,
             workarounds: Choices::default(),
             stall: Some(Duration::from_secs(30)),
             timeout: None,

@@ -1,33 +1,47 @@
-//! Leaving the process tree of the rank that started us.
+//! The processes that the command starts for itself: the agent, and its PMIx server.
 
-use std::ffi::c_uint;
+use std::ffi::{CStr, c_uint};
 use std::fs::File;
 use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use rustix::process::{self, Resource, Rlimit};
 
 use super::signals::SignalSet;
 
-/// Goes on in a process of its own session that has only standard input open, while the caller's process
-/// exits. Launchers wait for a rank's pipes to close, and signal its process group.
+/// This very program, although its file may have been replaced by another version since it started.
+pub fn own_subcommand(name: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("pmishim").arg(name).process_group(0);
+    command
+}
+
+/// Lets go of all that this process has inherited from a rank, but its standard streams. Launchers wait for a
+/// rank's pipes to close, and signal its process group or all its descendants.
 ///
-/// The process must have one thread, and own no descriptor above 2.
-pub fn detach() -> io::Result<()> {
-    // SAFETY: with one thread, the child can do all that the parent could.
-    match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()),
-        0 => {}
-        _ => super::process::exit_now(0),
-    }
-    process::setsid()?;
-    // Slurm signals every process of a step, and the ranks may outlive the signal.
+/// The process must own no descriptor above 2.
+pub fn detach(name: &CStr) {
     SignalSet::all().block();
+    _ = rustix::thread::set_name(name);
+    super::process::use_one_malloc_arena();
     close_inherited_descriptors();
-    redirect_output(&File::options().write(true).open("/dev/null")?)?;
-    // Each rank of the node takes two descriptors.
+    // Each rank of the node takes several descriptors.
     let most_files = process::getrlimit(Resource::Nofile).maximum;
     _ = process::setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
-    Ok(())
+}
+
+/// Goes on in a child that is no descendant of the rank's, while this process exits. A launcher that kills the
+/// rank's whole tree then misses it.
+///
+/// The process must have one thread.
+pub fn leave_process_tree() -> io::Result<()> {
+    // SAFETY: with one thread, the child can do all that the parent could.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => Ok(()),
+        _ => super::process::exit_now(0),
+    }
 }
 
 pub fn redirect_output(file: &File) -> io::Result<()> {

@@ -15,7 +15,7 @@ use rustix::process::{PTracer, Pid, Signal, WaitId, WaitIdOptions};
 
 use super::process_id::ProcessId;
 use super::signals::SignalSet;
-use super::{process, procfs, thread};
+use super::{process, thread};
 
 static CONTINUED: AtomicBool = AtomicBool::new(false);
 
@@ -94,7 +94,7 @@ pub fn wait_for_child(child: ProcessId) {
 }
 
 fn is_traced(pid: u32) -> bool {
-    procfs::status_field(pid, "TracerPid").unwrap_or(0) != 0
+    super::task::status(pid).is_some_and(|status| status.tracer != 0)
 }
 
 fn allow_tracer(tracer: PTracer) {

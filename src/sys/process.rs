@@ -16,9 +16,9 @@ pub fn is_privileged() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
-/// How many processes and threads this user may have. `None` if there is no limit.
-pub fn task_limit() -> Option<u64> {
-    rustix::process::getrlimit(rustix::process::Resource::Nproc).current
+/// The path of this process's program.
+pub fn own_program() -> Vec<u8> {
+    std::env::current_exe().unwrap_or_else(|_| "pmishim".into()).into_os_string().into_encoded_bytes()
 }
 
 /// Makes all threads allocate from one arena. Each further arena reserves 64 MB of address space.

@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use ::procfs::process::Stat;
+
 use super::procfs;
 use crate::model::text;
 
@@ -16,44 +18,10 @@ pub struct ProcessId {
     pub namespace: u64,
 }
 
-/// Some fields of `/proc/PID/stat`.
-pub struct Stat {
-    /// As ps shows it: `R`, `S`, `T`, `Z` and so on.
-    pub state: u8,
-    pub parent: u32,
-    threads: u32,
-    start_time: u64,
-}
-
-impl Stat {
-    pub fn of(pid: u32) -> Option<Self> {
-        let line = procfs::read(pid, "stat")?;
-        // The program's name comes before, and may hold anything.
-        let name_end = line.iter().rposition(|&byte| byte == b')')?;
-        let fields: Vec<&[u8]> = line.get(name_end + 2..)?.split(|&byte| byte == b' ').collect();
-        Some(Self {
-            state: *fields.first()?.first()?,
-            parent: text::number(fields.get(1)?)?,
-            threads: text::number(fields.get(17)?)?,
-            start_time: text::number(fields.get(19)?)?,
-        })
-    }
-
-    /// A process whose first thread alone has ended looks like a zombie too.
-    pub fn has_ended(&self) -> bool {
-        matches!(self.state, b'Z' | b'X') && self.threads <= 1
-    }
-
-    /// By a signal or by a debugger.
-    pub fn is_stopped(&self) -> bool {
-        matches!(self.state, b'T' | b't')
-    }
-}
-
 impl ProcessId {
     /// `pid` is this process, or another of its namespace.
     pub fn of(pid: u32) -> Self {
-        let start_time = Stat::of(pid).map_or(0, |stat| stat.start_time);
+        let start_time = stat_of(pid).map_or(0, |stat| stat.starttime);
         Self { pid, start_time, namespace: own_namespace() }
     }
 
@@ -62,8 +30,7 @@ impl ProcessId {
     }
 
     fn stat(&self) -> Option<Stat> {
-        let stat = Stat::of(self.pid)?;
-        if stat.start_time == self.start_time { Some(stat) } else { None }
+        stat_of(self.pid).filter(|stat| stat.starttime == self.start_time)
     }
 
     /// `None` if that cannot be told from here.
@@ -71,17 +38,23 @@ impl ProcessId {
         if !self.is_visible() {
             return None;
         }
-        Some(self.stat().is_some_and(|stat| !stat.has_ended()))
+        // A process whose first thread alone has ended looks like a zombie too.
+        Some(self.stat().is_some_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1))
     }
 
+    /// By a signal or by a debugger.
     pub fn is_stopped(&self) -> bool {
-        self.is_visible() && self.stat().is_some_and(|stat| stat.is_stopped())
+        self.is_visible() && self.stat().is_some_and(|stat| matches!(stat.state, 'T' | 't'))
     }
 
     /// Its number, if that still means this process to the caller, be it as a zombie.
     pub fn local_pid(&self) -> Option<u32> {
         if self.is_visible() && self.stat().is_some() { Some(self.pid) } else { None }
     }
+}
+
+fn stat_of(pid: u32) -> Option<Stat> {
+    procfs::open(pid)?.stat().ok()
 }
 
 /// 0 also if /proc was mounted for another namespace, so that its numbers are not ours.
@@ -91,18 +64,6 @@ fn own_namespace() -> u64 {
         return 0;
     }
     fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino())
-}
-
-/// Every process that /proc shows.
-pub fn all_pids() -> Vec<u32> {
-    let Ok(entries) = fs::read_dir("/proc") else { return Vec::new() };
-    let mut pids = Vec::new();
-    for entry in entries.flatten() {
-        if let Some(pid) = text::number(entry.file_name().as_encoded_bytes()) {
-            pids.push(pid);
-        }
-    }
-    pids
 }
 
 #[cfg(test)]

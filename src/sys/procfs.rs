@@ -26,40 +26,19 @@ pub fn read(pid: u32, name: &str) -> Option<Vec<u8>> {
     Some(content)
 }
 
-/// A number from `/proc/PID/status`.
-pub fn status_field(pid: u32, field: &str) -> Option<u32> {
-    let status = read(pid, "status")?;
-    let label = format!("{field}:");
-    for line in status.split(|&byte| byte == b'\n') {
-        if let Some(number) = line.strip_prefix(label.as_bytes()) {
-            return text::number(number);
-        }
-    }
-    None
-}
-
 /// This process's parent, its parent, and so on. Each is looked up only when the one before was not enough.
-pub fn ancestors() -> Ancestors {
-    Ancestors { last: 0, count: 0 }
+pub fn ancestors() -> impl Iterator<Item = u32> {
+    // The first needs no /proc.
+    let parent = std::os::unix::process::parent_id();
+    std::iter::once(parent).filter(|&pid| pid > 0).chain(ancestors_of(parent))
 }
 
-pub struct Ancestors {
-    last: u32,
-    count: usize,
-}
-
-impl Iterator for Ancestors {
-    type Item = u32;
-
-    fn next(&mut self) -> Option<u32> {
-        self.last = match self.count {
-            0 => std::os::unix::process::parent_id(),
-            MOST_ANCESTORS => return None,
-            _ => open(self.last)?.stat().ok()?.ppid as u32,
-        };
-        self.count += 1;
-        if self.last > 0 { Some(self.last) } else { None }
-    }
+pub fn ancestors_of(mut pid: u32) -> impl Iterator<Item = u32> {
+    let next = move || {
+        pid = open(pid)?.stat().ok()?.ppid as u32;
+        Some(pid).filter(|&pid| pid > 0)
+    };
+    std::iter::from_fn(next).take(MOST_ANCESTORS)
 }
 
 /// The first 15 bytes of its program's name.

@@ -97,9 +97,8 @@ impl Socket {
         self.wait_for(PollFlags::IN, Some(limit))
     }
 
-    /// Reads see the end of the stream after what has arrived already.
-    pub fn stop_receiving(&self) {
-        _ = net::shutdown(self, net::Shutdown::Read);
+    pub fn has_peer_hung_up(&self) -> bool {
+        self.wait_for(PollFlags::RDHUP, Some(Duration::ZERO))
     }
 
     fn wait_for(&self, event: PollFlags, limit: Option<Duration>) -> bool {

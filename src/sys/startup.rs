@@ -4,9 +4,7 @@
 //! were. `pmishim run` must hand both to its program as it got them.
 
 use std::ffi::c_int;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-use std::{io, mem, ptr};
+use std::{mem, ptr};
 
 use super::signals::SignalSet;
 use super::standard_streams::{self, Reserved};
@@ -61,19 +59,6 @@ impl Inherited {
 }
 
 impl InheritedSignals {
-    /// Runs `command` in place of this program, with these signals. Returns only if that fails.
-    pub fn exec(&self, command: &mut Command) -> io::Error {
-        let signals = self.clone();
-        // SAFETY: the closure only sets this process's signal actions and mask.
-        unsafe {
-            command.pre_exec(move || {
-                signals.restore();
-                Ok(())
-            })
-        };
-        command.exec()
-    }
-
     /// For a child between fork and exec: it makes only async-signal-safe calls.
     pub(super) fn restore(&self) {
         for signal in 1..=libc::SIGRTMAX() {

@@ -1,105 +1,97 @@
-//! Cuts other users' TCP connections to this process.
+//! Who is at the other end of a TCP connection within this host.
 //!
-//! libpmix listens on the loopback interface and believes the user id that a client sends. The kernel knows
-//! whose socket it is: see sock_diag(7).
+//! Any user can connect to a port on the loopback interface, and can claim to be anyone. The kernel knows whose
+//! socket it is.
 
-use std::io::Read;
-use std::net::{IpAddr, SocketAddr};
+use std::io;
+use std::net::{SocketAddr, TcpStream};
 
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, netlink};
+use ::procfs::net::{TcpNetEntry, TcpState};
 
-use super::socket::Socket;
-use super::{process, procfs};
+use super::{process, procfs, task};
 
-/// Where `struct inet_diag_msg` has its fields, in a reply that begins with a `struct nlmsghdr`.
-const STATE_OFFSET: usize = 17;
-const USER_OFFSET: usize = 80;
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const ESTABLISHED: u8 = 1;
+/// The kernel lists sockets page by page, and may skip one while others come and go.
+const MOST_LOOKS: u32 = 5;
+/// What the kernel shows for every user that this user namespace has no number for.
+const OVERFLOW_USER: u32 = 65534;
 
-enum Owner {
-    User(u32),
-    /// The other end is closed, or on another host.
-    Nobody,
-    /// The kernel lacks the interface.
-    Unknown,
+/// A connection from a process of this user's.
+pub struct OwnConnection {
+    pub stream: TcpStream,
+    /// Of the socket at the other end.
+    inode: u64,
 }
 
-/// Returns how many it cut. What they had sent is discarded.
-pub fn cut_other_users() -> usize {
-    let mut count = 0;
-    for descriptor in procfs::own_descriptors() {
-        let Ok(mut socket) = Socket::duplicate(descriptor) else { continue };
-        let Some((ours, theirs)) = addresses(&socket) else { continue };
-        let is_foreign = match owner(theirs, ours) {
-            Owner::User(user) => user != process::user_id(),
-            Owner::Nobody => !has_finished_speaking(&socket),
-            Owner::Unknown => false,
-        };
-        if is_foreign {
-            _ = net::shutdown(&socket, Shutdown::Both);
-            while socket.read(&mut [0; 4096]).is_ok_and(|length| length > 0) {}
-            count += 1;
+/// Takes those of `streams` that are known to come from this user. The others are left, or closed.
+pub fn keep_own(streams: &mut Vec<TcpStream>) -> io::Result<Vec<OwnConnection>> {
+    check_that_users_differ()?;
+    let mut own = Vec::new();
+    for look in 0..MOST_LOOKS {
+        if streams.is_empty() {
+            break;
+        }
+        let mut table = ::procfs::net::tcp().map_err(io::Error::other)?;
+        // An IPv6 socket can connect to an IPv4 address, as Java's do.
+        if look > 0 {
+            table.extend(::procfs::net::tcp6().unwrap_or_default());
+        }
+        for stream in std::mem::take(streams) {
+            match other_end(&stream, &table) {
+                // A socket that has been closed has no inode, and shows as root's.
+                Some(end) if end.state != TcpState::Established || end.inode == 0 => {}
+                Some(end) if end.uid == process::user_id() => {
+                    own.push(OwnConnection { stream, inode: end.inode })
+                }
+                None if stream.peer_addr().is_ok() => streams.push(stream),
+                _ => {}
+            }
         }
     }
-    count
+    Ok(own)
 }
 
-fn has_finished_speaking(socket: &Socket) -> bool {
-    matches!(net::recv(socket, &mut [0u8], RecvFlags::PEEK | RecvFlags::DONTWAIT), Ok((0, _)))
+fn other_end<'a>(stream: &TcpStream, table: &'a [TcpNetEntry]) -> Option<&'a TcpNetEntry> {
+    let (ours, theirs) = (stream.local_addr().ok()?, stream.peer_addr().ok()?);
+    let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+    table
+        .iter()
+        .find(|entry| canonical(entry.local_address) == theirs && canonical(entry.remote_address) == ours)
 }
 
-fn addresses(socket: &Socket) -> Option<(SocketAddr, SocketAddr)> {
-    let ours = net::getsockname(socket).ok()?.try_into().ok()?;
-    Some((ours, net::getpeername(socket).ok()??.try_into().ok()?))
+/// Fails if [`keep_own`] would.
+pub fn check_that_owners_show() -> io::Result<()> {
+    std::fs::File::open("/proc/net/tcp")?;
+    check_that_users_differ()
 }
 
-/// The owner of the socket that is connected from `source` to `destination`.
-fn owner(source: SocketAddr, destination: SocketAddr) -> Owner {
-    match ask_kernel(source, destination) {
-        Some(reply) if reply[STATE_OFFSET] == ESTABLISHED => {
-            let user = [0, 1, 2, 3].map(|index| reply[USER_OFFSET + index]);
-            Owner::User(u32::from_ne_bytes(user))
-        }
-        Some(_) => Owner::Nobody,
-        // A kernel without the interface does not know our own end either.
-        None if ask_kernel(destination, source).is_some() => Owner::Nobody,
-        None => Owner::Unknown,
+fn check_that_users_differ() -> io::Result<()> {
+    if process::user_id() != OVERFLOW_USER {
+        return Ok(());
     }
-}
-
-fn ask_kernel(source: SocketAddr, destination: SocketAddr) -> Option<[u8; 512]> {
-    let protocol = Some(netlink::SOCK_DIAG);
-    let kernel =
-        net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol).ok()?;
-    net::send(&kernel, &request(source, destination), SendFlags::empty()).ok()?;
-    let mut reply = [0; 512];
-    let (length, _) = net::recv(&kernel, &mut reply, RecvFlags::DONTWAIT).ok()?;
-    let is_found = length >= USER_OFFSET + 4 && reply[4..6] == SOCK_DIAG_BY_FAMILY.to_ne_bytes();
-    if is_found { Some(reply) } else { None }
-}
-
-/// A `struct nlmsghdr` and a `struct inet_diag_req_v2`.
-fn request(source: SocketAddr, destination: SocketAddr) -> Vec<u8> {
-    const LENGTH: u32 = 72;
-    const ANY: [u8; 4] = [0xff; 4];
-    let family = if source.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
-    let mut message = Vec::new();
-    message.extend(LENGTH.to_ne_bytes());
-    message.extend(SOCK_DIAG_BY_FAMILY.to_ne_bytes());
-    message.extend((libc::NLM_F_REQUEST as u16).to_ne_bytes());
-    message.extend([0; 8]); // sequence number and sender
-    message.extend([family as u8, libc::IPPROTO_TCP as u8, 0, 0]);
-    message.extend(ANY); // states
-    message.extend(source.port().to_be_bytes());
-    message.extend(destination.port().to_be_bytes());
-    for address in [source.ip(), destination.ip()] {
-        match address {
-            IpAddr::V4(address) => message.extend([address.octets(), [0; 4], [0; 4], [0; 4]].concat()),
-            IpAddr::V6(address) => message.extend(address.octets()),
-        }
+    let map = std::fs::read_to_string("/proc/self/uid_map")?;
+    if !map.split_whitespace().eq(["0", "0", "4294967295"]) {
+        return Err(io::Error::other("in this user namespace, other users have the same id as this one"));
     }
-    message.extend([0; 4]); // interface
-    message.extend([ANY, ANY].concat()); // cookie
-    message
+    Ok(())
+}
+
+impl OwnConnection {
+    /// The process at the other end, if it can be seen. It is most likely `ancestor` or below it.
+    pub fn process(&self, ancestor: u32) -> Option<u32> {
+        let mut family = vec![ancestor];
+        while let Some(pid) = family.pop() {
+            if self.is_held_by(pid) {
+                return Some(pid);
+            }
+            family.extend(task::children(pid).unwrap_or_default());
+        }
+        task::all_processes().into_iter().find(|&pid| self.is_held_by(pid))
+    }
+
+    fn is_held_by(&self, pid: u32) -> bool {
+        let descriptors = procfs::open(pid).and_then(|process| process.fd().ok());
+        let wanted = ::procfs::process::FDTarget::Socket(self.inode);
+        descriptors
+            .is_some_and(|descriptors| descriptors.flatten().any(|descriptor| descriptor.target == wanted))
+    }
 }

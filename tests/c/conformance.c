@@ -77,7 +77,9 @@ static void init(void)
         OK(lib.PMI2_Init(&spawned, &size, &rank, &number));
         OK(lib.PMI2_Job_GetId(kvsname, sizeof kvsname));
     }
-    CHECK(spawned == 0 && number == 0 && rank >= 0 && rank < size && size <= MOST_RANKS);
+    /* Slurm does not tell the appnum. */
+    CHECK(number == 0 || (number == -1 && getenv("SLURM_STEP_ID")));
+    CHECK(spawned == 0 && rank >= 0 && rank < size && size <= MOST_RANKS);
     CHECK(early_status == PMI_ERR_INIT || (early_status == PMI_SUCCESS && early_rank == rank && early_size == size));
     OK(api == 1 ? lib.PMI_Init(NULL) : lib.PMI2_Init(NULL, NULL, NULL, NULL));
     OK(lib.PMI_Initialized(&number));

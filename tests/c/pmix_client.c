@@ -95,6 +95,25 @@ static void names(void)
     CHECK(PMIx_Lookup(&(pmix_pdata_t){.key = "service"}, 1, NULL, 0) == PMIX_ERR_NOT_FOUND);
 }
 
+/* With fences that do not collect. */
+static void say(char *word)
+{
+    pmix_value_t value = {.type = PMIX_STRING, .data.string = word};
+    OK(PMIx_Put(PMIX_GLOBAL, "word", &value));
+    OK(PMIx_Commit());
+    fence(NULL, 0, false);
+    for (uint32_t rank = 0; rank < size; rank++) printf("%s reads %s\n", word, get(rank, "word")->data.string);
+}
+
+/* Rank 1 finalizes while the others are in a fence. */
+static int desert(void)
+{
+    fence(NULL, 0, true);
+    if (me.rank == 1) sleep(1);
+    else printf("fence gave %d\n", PMIx_Fence(NULL, 0, NULL, 0));
+    return PMIx_Finalize(NULL, 0);
+}
+
 /* `fault STAGE KIND`: rank TEST_GUILTY is killed, exits, aborts, hangs or has its wrapper killed. */
 static void fault_at(const char *stage, char **argv)
 {
@@ -122,6 +141,12 @@ int main(int argc, char **argv)
         exchange("c", 100, true);
     } else if (!strcmp(argv[1], "fault")) {
         exchange("a", 100, true);
+    } else if (!strcmp(argv[1], "say")) {
+        say(argv[2]);
+    } else if (!strcmp(argv[1], "desert")) {
+        return desert();
+    } else if (!strcmp(argv[1], "appnum")) {
+        printf("rank %u has appnum %u\n", me.rank, get(me.rank, PMIX_APPNUM)->data.uint32);
     } else if (!strcmp(argv[1], "halves")) {
         among_even_and_odd();
     } else if (!strcmp(argv[1], "names")) {

@@ -1,7 +1,6 @@
-/* wire_groups: a client of PMI 1.2 on the wire, as MPICH's. Needs four ranks.
- * It is linked to MPICH only so that `pmishim run` takes it for one. */
+/* wire_groups: a client of PMI 1.2 on PMI_PORT, as MPICH's. Needs four ranks. */
 #define _GNU_SOURCE
-#include <mpi.h>
+#include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,8 +54,10 @@ static void groups(void)
 
 int main(int argc, char **argv)
 {
-    if (!getenv("PMI_FD")) return MPI_Init(&argc, &argv);
-    server = atoi(getenv("PMI_FD"));
+    const int port = atoi(strchr(getenv("PMI_PORT"), ':') + 1);
+    const struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    server = socket(AF_INET, SOCK_STREAM, 0);
+    if (connect(server, (const struct sockaddr *)&address, sizeof address)) return 99;
     rank = atoi(getenv("PMI_RANK"));
     replies = fdopen(server, "r");
     SEND("cmd=init pmi_version=1 pmi_subversion=1\n");

@@ -61,7 +61,7 @@ tests!(
 
     fn a_program_that_never_reads_its_replies_is_reported_and_ended() {
         let job = Job::alone().env("PMISHIM_STALL", "0.5").env("PMISHIM_TIMEOUT", "1.5").time_limit(15);
-        job.run(&[PMISHIM, "run", "bash", "-c", "exec yes cmd=get_appnum >&$PMI_FD"])?
+        job.run(&[PMISHIM, "run", "--serve=pmi", "bash", "-c", "exec yes cmd=get_appnum >&$PMI_FD"])?
             .exits(124)
             .says("stalled for")
             .says("does not read its replies");

@@ -45,7 +45,7 @@ tests!(
     fn finalize_leaves_alone_a_descriptor_that_reuses_the_number_of_pmi_fd() {
         let job = Hydra.with(Placement::Blocks(&[2]));
         job.run(&[&client("features"), "reuse-pmi-fd"])?.all_ok();
-        job.run(&[PMISHIM, "run", &client("features"), "reuse-pmi-fd"])?.all_ok();
+        job.run(&[PMISHIM, "run", "--serve=pmi", &client("features"), "reuse-pmi-fd"])?.all_ok();
     }
 
     /// Another thread may be walking that array. A workaround takes an empty variable for unset.

@@ -9,9 +9,9 @@ use proc_macro2::{Delimiter, Spacing, TokenStream, TokenTree};
 use crate::harness::ROOT;
 
 /// Lowest first. A folder uses only those before it.
-const LAYERS: [&str; 11] = [
+const LAYERS: [&str; 12] = [
     "model", "sys", "launcher", "settings", "protocol", "node", "observe", "backend", "session", "front",
-    "bin",
+    "agent", "bin",
 ];
 
 /// A path such as `sys::pmix::Library`, in its parts.

@@ -2,7 +2,7 @@
 
 use crate::harness::Launcher::{self, *};
 use crate::harness::{
-    Job, Missing, Outcome, PMISHIM, Placement, Test, compile, dependency, flags_of, scratch, words,
+    Job, Missing, Outcome, PMISHIM, Placement, Test, client, compile, dependency, flags_of, scratch, words,
 };
 use crate::run_protocol::RAW_CLIENT;
 
@@ -157,21 +157,21 @@ tests!(
         outcome.fails().says("Open MPI's mpirun and srun --mpi=pmi2 can spawn");
     }
 
-    fn only_mpich_is_told_pmi_1_2_and_only_if_every_group_will_work() {
-        let program = built_with("wire_groups", "mpich5")?;
+    fn only_a_client_on_the_port_is_told_pmi_1_2_and_only_if_every_group_will_work() {
+        let program = client("wire_groups");
         let two_nodes = |launcher: Launcher| launcher.with(Placement::Blocks(&[2, 2])).time_limit(30);
         for (launcher, subversion) in [(SlurmWire, 2), (OpenMpi4, 2), (SlurmPmix, 1)] {
             let outcome = two_nodes(launcher).run(&[PMISHIM, "run", &program])?;
             outcome.all_ok().is_quiet().prints(&format!("pmi_version=1 pmi_subversion={subversion}\n"));
         }
         let script = format!("{RAW_CLIENT} echo \"$reply\"; ask cmd=finalize");
-        let unknown_program = Job::alone().run(&[PMISHIM, "run", "bash", "-c", &script])?;
-        unknown_program.exits(0).prints("pmi_version=1 pmi_subversion=1\n");
+        let like_flux = Job::alone().run(&[PMISHIM, "run", "--serve=pmi", "bash", "-c", &script])?;
+        like_flux.exits(0).prints("pmi_version=1 pmi_subversion=1\n");
     }
 
     /// MPICH would take any reply for success.
     fn a_group_that_cannot_meet_ends_the_job() {
-        let program = built_with("wire_groups", "mpich5")?;
+        let program = client("wire_groups");
         let job = Job::alone().time_limit(30);
         job.run(&[PMISHIM, "run", &program, "0,7:1"])?.exits(1).says("a barrier failed: a group must hold");
         job.run(&[PMISHIM, "run", &program, "0,x"])?.exits(125).says("which is no group with a tag");

@@ -104,7 +104,7 @@ tests!(
 
     fn a_child_that_talks_nonsense_is_told_of() {
         Job::alone()
-            .run(&[PMISHIM, "run", "bash", "-c", "echo hello >&$PMI_FD; sleep 5"])?
+            .run(&[PMISHIM, "run", "--serve=pmi", "bash", "-c", "echo hello >&$PMI_FD; sleep 5"])?
             .exits(125)
             .says("cannot serve the program")
             .says("it sent \"hello\", which is no PMI-1 request");

@@ -16,7 +16,7 @@ tests!(
         // The cap is for the machine's sake, should the refusal ever fail to come.
         let capped = "ulimit -c 0 -v 500000; exec \"$@\"";
         Job::alone()
-            .run(&["bash", "-c", capped, "bash", PMISHIM, "run", "bash", "-c", ENDLESS_SPAWN])?
+            .run(&["bash", "-c", capped, "bash", PMISHIM, "run", "--serve=pmi", "bash", "-c", ENDLESS_SPAWN])?
             .exits(125)
             .says("cannot serve the program")
             .says("limit");
@@ -58,8 +58,10 @@ tests!(
         Job::alone().run(&["cp", PMISHIM, &copy])?.exits(0);
         let job = Job::alone().env("HOME", &folder).env("TMPDIR", &folder).time_limit(15);
         for limit in 1..=8 {
+            // What an earlier try has left for init to reap would count too.
+            let user = 61010 + limit;
             let script = format!(
-                "exec setpriv --reuid=61003 --regid=61003 --clear-groups prlimit --nproc={limit} {copy} run true"
+                "exec setpriv --reuid={user} --regid={user} --clear-groups prlimit --nproc={limit} {copy} run true"
             );
             let outcome = job.run(&["sh", "-c", &script])?;
             if limit > 1 && outcome.status.success() {

@@ -7,8 +7,6 @@ use crate::pairs::on_a_small_machine;
 
 pub const TWO: Placement = Placement::Blocks(&[2]);
 pub const THREE: Placement = Placement::Blocks(&[2, 1]);
-/// Runs the program in the variable of this name, where `run` cannot see it.
-pub const HIDDEN: [&str; 5] = [PMISHIM, "run", "sh", "-c", "exec $(printenv HIDDEN)"];
 
 fn version_5() -> Result<String, Missing> {
     Ok(compile("mpi_world", "mpi_world-ompi5", &flags_of("ompi5")?))
@@ -82,15 +80,29 @@ tests!(
         }
     }
 
-    fn spawn_works_under_its_own_mpirun_even_with_a_timeout() {
-        let job = job(OpenMpi5, TWO).env("PMISHIM_TIMEOUT", "60");
-        let outcome = job.run(&[PMISHIM, "run", &version_5()?, "spawn"])?;
-        outcome.all_ok().prints_times("3 in both jobs", 3).says("is left to the launcher's PMIx server");
+    fn no_setting_of_the_watchdogs_takes_it_from_its_own_mpirun() {
+        let script = format!("echo $PMIX_NAMESPACE; exec {} spawn", version_5()?);
+        let job = job(OpenMpi5, TWO)
+            .env("PMISHIM_TIMEOUT", "60")
+            .env("PMISHIM_STALL", "50")
+            .env("PMISHIM_PAUSE", "9");
+        let outcome = job.run(&[PMISHIM, "run", "sh", "-c", &script])?;
+        outcome.all_ok().prints_times("3 in both jobs", 3).prints("prterun-").never("pmishim");
     }
 
-    fn spawn_works_there_also_for_a_program_that_cannot_be_seen() {
-        let job = job(OpenMpi5, TWO).env("HIDDEN", &format!("{} spawn", version_5()?));
-        job.run(&HIDDEN)?.all_ok().prints_times("3 in both jobs", 3);
+    fn it_is_watched_under_its_own_mpirun() {
+        for (launcher, program) in
+            [(OpenMpi5, built_with("ompi5")?), (OpenMpi4, built_with_debians("ompi-c")?)]
+        {
+            let script = format!("mkfifo input$PMI_RANK; [ $PMI_RANK = 1 ] && cat input1; exec {program}");
+            let job =
+                job(launcher, THREE).env("PMISHIM_STALL", "1.5").env("PMISHIM_TIMEOUT", "3").time_limit(40);
+            job.run(&[PMISHIM, "run", "sh", "-c", &script])?
+                .exits(124)
+                .says("stalled for 1.5 s in start-up (pmix); missing ranks: 1 on n1")
+                .says("has not called PMI_Init: blocked in openat(")
+                .never("rank 0 of");
+        }
     }
 
     fn version_4_spawns_under_its_own_mpirun() {
@@ -98,31 +110,6 @@ tests!(
             .run(&[PMISHIM, "run", &version_4()?, "spawn"])?
             .all_ok()
             .prints_times("3 in both jobs", 3);
-    }
-
-    fn version_5_starts_on_several_nodes_under_version_4_when_it_cannot_be_seen() {
-        let outcome = job(OpenMpi4, THREE).env("HIDDEN", &built_with("ompi5")?).run(&HIDDEN)?;
-        outcome.exits(0).prints("rank 0 of 3, 2 here").prints("rank 2 of 3, 1 here");
-    }
-
-    fn version_4_finds_its_neighbours_under_its_own_mpirun_when_it_cannot_be_seen() {
-        let outcome = job(OpenMpi4, THREE).env("HIDDEN", &built_with_debians("ompi-c")?).run(&HIDDEN)?;
-        outcome.exits(0).prints("rank 0 of 3, 2 here").prints("rank 2 of 3, 1 here");
-    }
-
-    fn ranks_that_are_recognised_and_ranks_that_are_not_get_the_same_server() {
-        let program = built_with("ompi5")?;
-        let script = format!("[ $PMIX_RANK = 0 ] && exec {PMISHIM} run {program}; exec \"$@\"");
-        let job = job(OpenMpi5, THREE).env("HIDDEN", &program).time_limit(40);
-        job.run(&[&["sh", "-c", &script, "sh"], &HIDDEN[..]].concat())?
-            .exits(0)
-            .prints("rank 0 of 3, 2 here");
-    }
-
-    fn a_script_that_only_mentions_open_mpi_may_run_mpich() {
-        let script = format!("if false; then {}; else $(printenv HIDDEN); fi", built_with_debians("ompi-c")?);
-        let job = job(OpenMpi4, TWO).env("HIDDEN", &built_with_debians("mpich")?);
-        job.run(&[PMISHIM, "run", "sh", "-c", &script])?.exits(0).prints("rank 0 of 2, 2 here");
     }
 
     fn two_runs_in_one_task_start_in_turn_under_slurms_pmix() {
@@ -136,12 +123,6 @@ tests!(
     fn a_trace_is_had_under_its_own_mpirun_too() {
         let outcome = job(OpenMpi5, THREE).run(&[PMISHIM, "run", "--trace", &built_with("ompi5")?])?;
         outcome.exits(0).prints("rank 2 of 3, 1 here").says("PMIx_Fence(\"collect\") = PMI_SUCCESS");
-    }
-
-    fn a_program_that_cannot_be_seen_is_served_too() {
-        for program in [built_with_debians("ompi-c")?, built_with("ompi5")?, built_with("mpich5")?] {
-            job(Hydra, THREE).env("HIDDEN", &program).run(&HIDDEN)?.exits(0).prints("rank 0 of 3, 2 here");
-        }
     }
 
     fn two_programs_in_one_script_start_in_turn() {
@@ -162,49 +143,28 @@ tests!(
         outcome.exits(0).prints_times("ok 0/2", 2).prints_times("ok 1/2", 2);
     }
 
-    fn jobs_of_one_are_named_once_with_the_cure() {
-        let outcome = job(SlurmLibpmi, TWO).run(&[
-            PMISHIM,
-            "run",
-            "--serve",
-            "pmi",
-            "env",
-            "-u",
-            "SLURM_JOBID",
-            &built_with("ompi5")?,
-        ])?;
-        outcome.prints_times("rank 0 of 1, 1 here, sum 0", 2).says("leave out `--serve pmi`");
-        outcome.check(outcome.stderr.matches("(Open MPI 5) never connected").count() == 1, "one message");
+    fn every_mpi_starts_behind_a_wrapper_that_closes_descriptors() {
+        let closer = "import subprocess, sys\nfor program in sys.argv[1:]: subprocess.check_call(program)";
+        let programs =
+            [built_with_debians("mpich")?, built_with("mpich5")?, built_with("impi")?, built_with("ompi5")?];
+        let python = on_path("python3")?;
+        let mut command = vec![PMISHIM, "run", &python, "-c", closer];
+        command.extend(programs.iter().map(String::as_str));
+        job(SlurmPmix, TWO)
+            .run(&command)?
+            .exits(0)
+            .prints_times("rank 1 of 2, 2 here, sum 1", 4)
+            .never("pmishim");
     }
 
-    fn a_wrapper_that_closes_the_descriptor_is_named() {
-        let python = [
-            PMISHIM,
-            "run",
-            &on_path("python3")?,
-            "-c",
-            "import os, subprocess; exit(subprocess.call(os.environ['APP']))",
-        ];
-        let job = job(SlurmPmix, TWO);
-        job.clone()
-            .env("APP", &built_with_debians("mpich")?)
-            .run(&python)?
-            .fails()
-            .says("closed the descriptor PMI_FD");
-        job.env("APP", &built_with("ompi5")?).run(&python)?.exits(0).prints("rank 1 of 2, 2 here");
-    }
-
-    fn without_a_libpmix_the_program_is_not_started() {
+    fn without_a_libpmix_only_a_program_that_asks_for_it_fails() {
         let program = built_with("ompi5")?;
         let too_old = dependency("ompi402/lib/openmpi/mca_pmix_pmix3x.so")?;
         for library in ["/nonexistent/libpmix.so", &too_old] {
             let job = job(None, TWO).env("PMISHIM_PMIX_SERVER_LIBRARY", library);
             let outcome = job.run(&[PMISHIM, "run", &program])?;
             outcome.exits(125).says("Set PMISHIM_PMIX_SERVER_LIBRARY").says(library).never("rank 0 of");
-            job.run(&[PMISHIM, "run", "echo", "it runs"])?
-                .exits(0)
-                .prints("it runs")
-                .says("not serving PMIx");
+            job.run(&[PMISHIM, "run", &built_with("mpich5")?])?.exits(0).prints("rank 0 of 1").is_quiet();
         }
     }
 );

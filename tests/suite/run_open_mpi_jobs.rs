@@ -2,7 +2,7 @@
 
 use crate::harness::Launcher::*;
 use crate::harness::{Job, Missing, PMISHIM, Placement, Test, compile, flags_of, pkg_config};
-use crate::run_open_mpi::{HIDDEN, THREE, TWO, job, version_4};
+use crate::run_open_mpi::{THREE, TWO, job, version_4};
 
 fn jobs_5() -> Result<String, Missing> {
     Ok(compile("mpi_jobs", "mpi_jobs-ompi5", &flags_of("ompi5")?))
@@ -13,7 +13,7 @@ fn jobs_4() -> Result<String, Missing> {
 }
 
 fn family_meets(job: Job, program: &str) -> Test {
-    let outcome = job.env("HIDDEN", &format!("{program} family")).run(&HIDDEN)?;
+    let outcome = job.run(&[PMISHIM, "run", program, "family"])?;
     outcome.exits(0).never("pmishim[");
     outcome
         .prints_times("child: 6 ranks", 6)
@@ -24,8 +24,8 @@ fn family_meets(job: Job, program: &str) -> Test {
 }
 
 tests!(
-    fn version_4_spawns_on_several_nodes_under_its_own_mpirun_when_it_cannot_be_seen() {
-        family_meets(job(OpenMpi4, THREE), &jobs_4()?)?
+    fn version_4_spawns_on_several_nodes_through_our_server() {
+        family_meets(job(OpenMpi4, THREE).env("PMISHIM_TRACE_DIR", "."), &jobs_4()?)?
     }
 
     fn version_5_spawns_under_hydra() {

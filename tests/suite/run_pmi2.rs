@@ -37,7 +37,7 @@ fn with_slurms_client(launcher: Launcher) -> Result<Job, Missing> {
 
 #[track_caller]
 fn scripted_in(job: Job, script: &str) -> Result<Outcome, Missing> {
-    job.time_limit(30).run(&[PMISHIM, "run", "bash", "-c", &format!("{FUNCTIONS}{script}")])
+    job.time_limit(30).run(&[PMISHIM, "run", "--serve=pmi", "bash", "-c", &format!("{FUNCTIONS}{script}")])
 }
 
 #[track_caller]
@@ -72,7 +72,7 @@ tests!(
                 0|3) exec {PMISHIM} run "$0" "$1";;
                 1) TEST_LIBRARY={LIBRARY} exec "$0" "$1";;
                 2) TEST_LIBRARY={LIBRARY} exec {PMISHIM} run "$0" "$1";;
-                4) [ "$1" = keys ] && exec {PMISHIM} run bash -c "$2"; TEST_LIBRARY={LIBRARY} exec "$0" "$1";;
+                4) [ "$1" = keys ] && exec {PMISHIM} run --serve=pmi bash -c "$2"; TEST_LIBRARY={LIBRARY} exec "$0" "$1";;
             esac"#
         );
         let pmi1 = format!("{RAW_CLIENT}{KEYS_BY_PMI1}");

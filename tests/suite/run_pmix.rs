@@ -2,8 +2,8 @@
 
 use crate::harness::Launcher::{self, *};
 use crate::harness::{
-    Job, Missing, Outcome, PMISHIM, Placement, Test, compile, dependency, on_path, pkg_config, root, scratch,
-    words,
+    Job, Missing, Outcome, PMISHIM, Placement, Test, client, compile, dependency, on_path, pkg_config,
+    scratch, words,
 };
 use crate::mpi::{built_with, built_with_debians};
 
@@ -13,15 +13,15 @@ const THREE: Placement = Placement::Blocks(&[2, 1]);
 const LEFTOVERS: &str = r#"
     "$@"; status=$?
     look() {
-        pgrep -l pmishim-server --runstates R,S,D,T
-        for daemon in $(pgrep -x slurmd); do ls /proc/$daemon/root/dev/shm; done | grep -E 'pmix|segment'
+        for name in server agent; do pgrep -l pmishim-$name --runstates R,S,D,T; done
+        for daemon in $(pgrep -x slurmd); do find /proc/$daemon/root/dev/shm; done | grep -E 'scratch.*/|segment'
     }
     for try in $(seq $TRIES); do look | grep -q . || break; sleep 0.1; done
     look | sed 's/^/left: /'
     exit $status
 "#;
 
-fn pmix_client() -> Result<String, Missing> {
+pub fn pmix_client() -> Result<String, Missing> {
     let mut flags = pkg_config(&["--cflags", "--libs", "pmix"])?;
     flags.extend(words("-Wno-unused-parameter"));
     Ok(compile("pmix_client", "pmix_client", &flags))
@@ -79,13 +79,11 @@ tests!(
     }
 
     fn one_rank_alone_may_be_a_client() {
-        let script = "if [ $PMIX_RANK = 0 ]; then $(printenv HIDDEN) alone; fi";
-        let outcome = Hydra
-            .with(THREE)
-            .env("HIDDEN", &pmix_client()?)
-            .time_limit(30)
-            .run(&[PMISHIM, "run", "sh", "-c", script])?;
-        outcome.exits(0).prints("ok 0/3").is_quiet();
+        let script = format!(
+            "[ $PMI_RANK = 0 ] || exec {PMISHIM} run true; sleep 0.5; {PMISHIM} run {} alone",
+            pmix_client()?
+        );
+        Hydra.with(THREE).time_limit(30).run(&["sh", "-c", &script])?.exits(0).prints("ok 0/3").is_quiet();
     }
 
     fn one_rank_may_connect_more_often_than_the_others() {
@@ -96,7 +94,7 @@ tests!(
     }
 
     fn a_finished_job_leaves_nothing() {
-        let is_there = "pgrep pmishim-server && ls /dev/shm | grep pmix";
+        let is_there = "pgrep pmishim-server && ls /dev/shm | grep scratch";
         run_and_leave_nothing(Hydra.with(THREE), "0", &["shell", is_there])?.all_ok().is_quiet();
     }
 
@@ -104,7 +102,7 @@ tests!(
         ends_the_job("start", "kill", "the program ended (signal: 9")?
     }
     fn a_rank_that_exits_before_init_ends_the_job() {
-        ends_the_job("start", "exit", "the program ended (exit status: 3")?
+        ends_the_job("start", "exit", "ended (exit status: 3)")?
     }
     fn a_program_that_fails_on_every_rank_ends_no_job() {
         let outcome = run(&SlurmLibpmi.with(THREE), &["usage"])?;
@@ -117,7 +115,7 @@ tests!(
         ends_the_job("fence", "kill", "the program ended (signal: 9")?
     }
     fn a_wrapper_that_is_killed_ends_the_job() {
-        ends_the_job("init", "wrapper", "rank 1 was killed before PMIx_Finalize")?
+        ends_the_job("init", "wrapper", "`pmishim run` of rank 1 was killed")?
     }
     fn an_abort_ends_the_job() {
         ends_the_job("init", "abort", "aborting the job with code 42: as asked")?
@@ -134,9 +132,8 @@ tests!(
     fn a_rank_that_never_connects_is_named() {
         let (_guard, traces) = scratch();
         let job = SlurmPmix.with(THREE).env("TEST_GUILTY", "1").env("PMISHIM_TRACE_DIR", &traces);
-        let job = job.env("PMISHIM_STALL", "1").env("PMISHIM_TIMEOUT", "5").env("HIDDEN", &pmix_client()?);
         let outcome =
-            job.run(&[PMISHIM, "run", "sh", "-c", "exec \"$(printenv HIDDEN)\" fault start hang"])?;
+            run(&job.env("PMISHIM_STALL", "1").env("PMISHIM_TIMEOUT", "3"), &["fault", "start", "hang"])?;
         outcome.fails().says("missing ranks: 1 on n1").says("PMISHIM_TIMEOUT");
         Job::alone().run(&[PMISHIM, "report", &traces])?.prints("PMIx_Init").prints("rank 1");
     }
@@ -148,21 +145,48 @@ tests!(
         job.run(&command)?.exits(125).says("do not use its PMIx server");
     }
 
-    fn another_user_cannot_connect() {
-        root()?;
-        let (_guard, folder) = scratch();
-        // In its own user namespace it is root, and says so to the server. The kernel knows better.
-        let script = format!(
-            "chmod 755 {folder}; cp {} {folder}/client
-            timeout 2 {} --reuid 61003 --regid 61003 --clear-groups unshare --map-root-user {folder}/client alone
-            echo \"the other user: status $?\"
-            {folder}/client alone | sed 's/^/the owner: /'",
-            pmix_client()?,
-            on_path("setpriv")?
-        );
-        let outcome = Job::alone().run(&[PMISHIM, "run", "--serve", "pmix", "sh", "-c", &script])?;
-        // When libpmix's client is cut off, it either fails or waits.
-        let is_refused = outcome.stdout.contains("init gave -") || outcome.stdout.contains("status 124");
-        outcome.check(is_refused, "a refusal").prints("the owner: ok 0/1").prints_times("ok 0/1", 0);
+    fn a_second_program_reads_its_own_peers_values() {
+        let script = format!("{0} say first && {0} say second", pmix_client()?);
+        for job in [SlurmWire.with(THREE), SlurmPmix.with(THREE), Hydra.with(Placement::Blocks(&[3]))] {
+            job.run(&[PMISHIM, "run", "sh", "-c", &script])?
+                .exits(0)
+                .prints_times("first reads first", 9)
+                .prints_times("second reads second", 9);
+        }
+    }
+
+    fn a_fence_fails_if_a_rank_leaves_without_entering_it() {
+        for library in ["ompi5/lib/libpmix.so.2", "pmix6/lib/libpmix.so.2", ""] {
+            let library = if library.is_empty() { String::new() } else { dependency(library)? };
+            let job = SlurmWire.with(Placement::Blocks(&[2, 2])).env("PMISHIM_PMIX_SERVER_LIBRARY", &library);
+            run(&job.time_limit(30), &["desert"])?
+                .fails()
+                .says("rank 1 left without entering PMIx_Fence")
+                .never("fence gave 0");
+        }
+        // libpmix fails a fence within a node by itself.
+        run(&SlurmWire.with(Placement::Blocks(&[3])).time_limit(30), &["desert"])?
+            .prints("fence gave -")
+            .never("fence gave 0");
+    }
+
+    fn a_rank_that_starts_late_has_its_own_appnum() {
+        let rank = format!("[ $PMI_RANK = 0 ] || sleep 4; exec {PMISHIM} run {} appnum", pmix_client()?);
+        let rank = ["sh", "-c", &rank];
+        on_path("mpiexec.hydra")?;
+        let launch =
+            [&["mpiexec.hydra", "-launcher", "fork", "-n", "1"], &rank[..], &[":", "-n", "1"], &rank[..]];
+        Job::alone()
+            .run(&launch.concat())?
+            .exits(0)
+            .prints("rank 0 has appnum 0")
+            .prints("rank 1 has appnum 1")
+            .is_quiet();
+    }
+
+    fn a_program_that_never_speaks_pmix_gets_no_server() {
+        let look = format!("{} && ps -e -o comm=", client("flux_replay"));
+        let outcome = Hydra.with(Placement::Blocks(&[2])).run(&[PMISHIM, "run", "sh", "-c", &look])?;
+        outcome.all_ok().prints_times("pmishim-agent", 2).never("pmishim-server");
     }
 );

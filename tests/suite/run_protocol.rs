@@ -31,7 +31,7 @@ tests!(
     fn preput_keys_in_the_first_block_reach_every_spawned_program() {
         let script = format!("{RAW_CLIENT}{SPAWN_TWO}");
         let job = Hydra.with(Placement::Blocks(&[1]));
-        job.run(&[PMISHIM, "run", "bash", "-c", &script, &client("features")])?
+        job.run(&[PMISHIM, "run", "--serve=pmi", "bash", "-c", &script, &client("features")])?
             .exits(0)
             .prints("cmd=spawn_result rc=0")
             .prints_times("preput: port", 3);
@@ -44,7 +44,7 @@ tests!(
             [(Hydra, "6 node-0 0,1,2, 2 n2 3,4, "), (SlurmPmix, "2 n1 0,1,2, 2 n2 3,4, ")]
         {
             let job = launcher.with(Placement::UNEVEN).time_limit(30);
-            let outcome = job.run(&[PMISHIM, "run", "bash", "-c", &script])?;
+            let outcome = job.run(&[PMISHIM, "run", "--serve=pmi", "bash", "-c", &script])?;
             // The count of bytes may take in the line's end.
             let without_end = format!("put_ranks2hosts {} 2\n{hosts}\n", hosts.len());
             let with_end = format!("put_ranks2hosts {} 2\n{hosts}\n", hosts.len() + 1);

@@ -135,7 +135,7 @@ tests!(
 
     fn a_job_name_that_is_not_ascii_passes_through_run() {
         let script = format!("{RAW_CLIENT} ask cmd=get_my_kvsname; echo \"$reply\"; ask cmd=finalize");
-        let outcome = Server::default().run("1", &[PMISHIM, "run", "bash", "-c", &script])?;
+        let outcome = Server::default().run("1", &[PMISHIM, "run", "--serve=pmi", "bash", "-c", &script])?;
         outcome.exits(0).prints(" kvsname=\u{192}job\n");
     }
 

@@ -50,7 +50,9 @@ impl Client {
                 .with_advice(&advice::for_store()));
         };
         let mut job = Job::new(pmix.namespace().to_vec(), pmix.rank().into(), size)?;
-        job.set_appnum(job_number(&pmix, job.rank, "pmix.appnum").unwrap_or(0));
+        // Slurm gives 0 to every line of `--multi-prog`.
+        let appnum = job_number(&pmix, job.rank, "pmix.appnum").filter(|_| !launcher::has_slurms_pmix());
+        job.set_appnum(appnum.unwrap_or(-1));
         job.set_universe_size(job_number(&pmix, RANK_WILDCARD, "pmix.univ.size").unwrap_or(0));
         let preput = spawn::preput();
         job.spawned = preput.is_some() || job_number(&pmix, job.rank, "pmix.spawned").unwrap_or(0) != 0;

@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::shared_store::SharedStore;
+pub use self::task_history::lend_tasks_place;
 use super::Backend;
 use super::provider::{Evidence, Joining, Opened, Provider};
 use super::search::{self, Search};
@@ -28,9 +29,9 @@ use crate::model::error::{Error, Result};
 use crate::observe::watchdog::Scope;
 use crate::settings::Settings;
 use crate::settings::workaround::{self, Planned};
-use crate::sys::environment;
 use crate::sys::loader::Library;
 use crate::sys::pmix::{self, Version};
+use crate::sys::{environment, resources};
 
 pub struct Pmix;
 
@@ -76,7 +77,7 @@ impl Provider for Pmix {
     fn workarounds(&self, settings: &Settings) -> Vec<Planned> {
         let choices = &settings.workarounds;
         let plans = [
-            plan_hash_store(settings, why_not_shared_store(settings).as_deref()),
+            plan_hash_store(settings, why_not_shared_store().as_deref()),
             choices.plan(&workaround::PMIX_NATIVE_SECURITY, None, &[("PMIX_MCA_psec", "native")]),
             choices.plan(&workaround::PMIX_CLEAR_ENV, None, &[]),
         ];
@@ -127,7 +128,7 @@ impl Provider for Pmix {
         let pmix = pmix::Client::connect(library.keep()).map_err(|failure| {
             Error::failed(format!(
                 "{failure}. {}. The library is {} ({version}); PMISHIM_PMIX_LIBRARY selects another",
-                advice::for_failed_init(&failure),
+                resources::shortage_or(&advice::for_failed_init(&failure)),
                 file.display()
             ))
         })?;
@@ -144,10 +145,7 @@ fn plan_hash_store(settings: &Settings, why: Option<&str>) -> Option<Planned> {
 }
 
 /// Why the server's shared-memory store cannot be used, if it cannot.
-fn why_not_shared_store(settings: &Settings) -> Option<String> {
-    if settings.rank_connects_twice && launcher::has_slurms_pmix() && launcher::pmix_admits_one_connection() {
-        return Some("the shared-memory store admits one connection for each rank".to_owned());
-    }
+fn why_not_shared_store() -> Option<String> {
     let folder = launcher::pmix::store_folder(launcher::OWN)?;
     if let Ok(entries) = Path::new(&folder).read_dir() {
         for entry in entries.flatten() {

@@ -121,6 +121,16 @@ pub fn check_server_admits_program(store: Option<&SharedStore>) -> Result<()> {
     Ok(())
 }
 
+/// For a program that is about to connect by itself, and will use none of our keys. Returns false if the server has
+/// one place for each task, and an earlier program has had it.
+pub fn lend_tasks_place() -> bool {
+    let Some(store) = SharedStore::enter() else { return true };
+    if !store.has_earlier_program {
+        _ = std::fs::write(&store.task_file, b"0");
+    }
+    !store.has_earlier_program
+}
+
 fn refusal(why: &str) -> Error {
     Error::failed(format!("this task has run other PMI programs before this one, and {why}"))
         .with_advice(CURE)

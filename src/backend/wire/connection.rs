@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::launcher::WireSocket;
 use crate::model::error::{Error, Result};
 use crate::model::text::{self, quoted};
-use crate::protocol::extension::{self, Fields};
+use crate::protocol::agent::Caller;
 use crate::protocol::wire1::{self, Message};
 use crate::sys::socket::{self, Socket};
 
@@ -58,27 +58,11 @@ impl Connection {
 
     /// Sends `request` in one write, which is how Slurm reads it, and returns the `expected` reply.
     pub fn ask(&self, request: &[u8], expected: &str) -> Result<Message> {
-        Ok(self.converse(request, expected)?.0)
-    }
-
-    /// Like [`ask`](Self::ask), and a refusal is an error.
-    pub fn demand(&self, command: &str, fields: &[(&str, &[u8])], expected: &str) -> Result<Message> {
-        let reply = self.ask(&wire1::line(command, fields), expected)?;
-        if succeeded(&reply) { Ok(reply) } else { Err(self.refusal(command, &reply)) }
-    }
-
-    /// For a server that has offered the [`extension`].
-    pub fn ask_extension(&self, operation: &str, fields: &Fields) -> Result<Fields> {
-        let (heading, body) = self.converse(&extension::request(operation, fields), extension::COMMAND)?;
-        extension::result(&heading, body)
-    }
-
-    fn converse(&self, request: &[u8], expected: &str) -> Result<(Message, Fields)> {
         let mut reader = self.reader.lock();
         let stream = reader.as_mut().map_err(|error| error.clone())?;
         let problem = match self.send_and_receive(stream, request, expected) {
-            Ok(Some((reply, body))) if is_reply(&reply, expected) => return Ok((reply, body)),
-            Ok(Some((reply, _))) => format!("sent {} where {expected} was due", reply.excerpt()),
+            Ok(Some(reply)) if is_reply(&reply, expected) => return Ok(reply),
+            Ok(Some(reply)) => format!("sent {} where {expected} was due", reply.excerpt()),
             Ok(None) => format!("hung up before it sent {expected}; the launcher may be ending the job"),
             Err(error) => format!("failed before it sent {expected}: {error}"),
         };
@@ -87,25 +71,37 @@ impl Connection {
         Err(error)
     }
 
+    /// Like [`ask`](Self::ask), and a refusal is an error.
+    pub fn demand(&self, command: &str, fields: &[(&str, &[u8])], expected: &str) -> Result<Message> {
+        let reply = self.ask(&wire1::line(command, fields), expected)?;
+        if succeeded(&reply) { Ok(reply) } else { Err(self.refusal(command, &reply)) }
+    }
+
+    /// For an agent of `pmishim run`. While one of its calls is under way, nothing else may be asked.
+    pub fn caller(&self) -> Result<Caller> {
+        Caller::new(&self.writer).map_err(|error| Error::failed(format!("cannot use {}: {error}", self.name)))
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        self.writer.has_peer_hung_up()
+    }
+
     fn send_and_receive(
         &self,
         stream: &mut BufReader<Socket>,
         request: &[u8],
         expected: &str,
-    ) -> io::Result<Option<(Message, Fields)>> {
+    ) -> io::Result<Option<Message>> {
         self.writer.send_all(request)?;
         if expected == SPAWN_RESULT && stream.fill_buf()?.first().is_some_and(|&byte| is_in_a_length(byte)) {
-            return Ok(Some((read_pmi2_refusal(stream)?, Fields::default())));
+            return Ok(Some(read_pmi2_refusal(stream)?));
         }
         loop {
             let Some(reply) = Message::read(stream, REPLY_LIMIT)? else { return Ok(None) };
             // Flux refuses each program of a spawn by itself, and only the first refusal was awaited.
-            if is_reply(&reply, SPAWN_RESULT) && expected != SPAWN_RESULT {
-                continue;
+            if !is_reply(&reply, SPAWN_RESULT) || expected == SPAWN_RESULT {
+                return Ok(Some(reply));
             }
-            let has_body = is_reply(&reply, extension::COMMAND);
-            let body = if has_body { Fields::read(&reply, stream)? } else { Fields::default() };
-            return Ok(Some((reply, body)));
         }
     }
 

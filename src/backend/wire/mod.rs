@@ -9,14 +9,17 @@ use std::sync::Arc;
 use self::connection::{Connection, succeeded};
 use self::launcher_client::LauncherClient;
 use self::run_client::RunClient;
-use super::Backend;
 use super::provider::{Evidence, Joining, Provider};
+use super::{Backend, singleton};
 use crate::launcher::{self, is_set, variable};
 use crate::model::error::{Error, Result};
 use crate::model::job::Job;
 use crate::observe::watchdog::Scope;
-use crate::protocol::{extension, wire1};
+use crate::protocol::{agent, wire1};
 use crate::settings::Settings;
+
+const ONE_PROGRAM_ONLY: &str = "If an earlier program of this task has used PMI, the launcher admits no second \
+    one: put one `pmishim run` round the whole script";
 
 pub struct Wire;
 
@@ -56,7 +59,16 @@ impl Provider for Wire {
                 _ => connect_to_port()?,
             };
         // Slurm wants exactly these fields, in this order.
-        connection.demand("init", &[("pmi_version", b"1"), ("pmi_subversion", b"1")], "response_to_init")?;
+        match connection.demand(
+            "init",
+            &[("pmi_version", b"1"), ("pmi_subversion", b"1")],
+            "response_to_init",
+        ) {
+            // Launchers hang up when a task's first program finalizes. A job of one can do without.
+            Err(_) if connection.has_hung_up() && job.size == 1 => return singleton::join(),
+            Err(error) if connection.has_hung_up() => return Err(error.with_advice(ONE_PROGRAM_ONLY)),
+            greeting => greeting?,
+        };
         let maxes = connection.demand("get_maxes", &[], "maxes")?;
         job.set_appnum(optional_number(&connection, "get_appnum", "appnum", "appnum")?);
         job.set_universe_size(optional_number(&connection, "get_universe_size", "universe_size", "size")?);
@@ -64,7 +76,7 @@ impl Provider for Wire {
         // A program that this rank executes must not speak in its name.
         connection.set_inheritable(false);
 
-        if maxes.field(extension::OFFER_FIELD) == Some(extension::VERSION) {
+        if maxes.field(agent::OFFER_FIELD) == Some(agent::VERSION.as_bytes()) {
             return Ok(Arc::new(RunClient::join(connection, job)?));
         }
         Ok(Arc::new(LauncherClient::join(connection, job, &maxes, joining.history.puts.clone())?))

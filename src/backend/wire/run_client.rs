@@ -1,72 +1,69 @@
-//! A job joined through `pmishim run`, whose [`extension`] carries everything as it is.
+//! A job joined through `pmishim run`, whose [agent's own messages](crate::protocol::agent) carry everything as
+//! it is. So a rank behind `run` and a bare one hold the same keys and values.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::connection::Connection;
 use crate::backend::group::GroupBarrier;
 use crate::backend::{Backend, Exchange, Keys, Sink};
-use crate::model::error::{Result, Status};
+use crate::model::error::Result;
 use crate::model::job::{Job, Spawn};
-use crate::model::layout::Layout;
-use crate::model::text;
+use crate::model::layout::{Layout, MAPPING_KEY};
+use crate::model::record;
 use crate::node::Node;
-use crate::protocol::extension::{self, Fields};
+use crate::protocol::agent::{Caller, Datum, Function, Interface, LinkRequest, NodeFacts, Request, Response};
 
 pub struct RunClient {
     connection: Connection,
+    caller: Caller,
     job: Job,
     node: Arc<Node>,
-    lists_every_key: bool,
-    is_sure_of_absence: bool,
+    facts: NodeFacts,
 }
 
 impl RunClient {
     pub fn join(connection: Connection, mut job: Job) -> Result<Self> {
-        let joined = connection.ask_extension("join", &Fields::default())?;
-        job.name = joined.get("job").unwrap_or_default().to_vec();
-        let neighbours: Vec<u32> = joined.all("neighbour").into_iter().filter_map(text::number).collect();
-        let neighbours = if neighbours.is_empty() { None } else { Some(neighbours) };
-        let folder = joined.get("folder").map(|path| PathBuf::from(OsStr::from_bytes(path)));
-        let node = Node::of_served_program(&job, neighbours, folder, joined.number("session").unwrap_or(0));
-        Ok(Self {
-            connection,
-            job,
-            node: Arc::new(node),
-            lists_every_key: joined.number("lists_every_key") == Some(1),
-            is_sure_of_absence: joined.number("is_sure_of_absence") == Some(1),
-        })
+        let caller = connection.caller()?;
+        let response =
+            caller.call(job.rank, Function::untraced("PMI_Init"), Request::Link(LinkRequest::NodeFacts))?;
+        let Response::NodeFacts(facts) = response else { return Err(Response::unexpected()) };
+        job.name = facts.job.clone();
+        let node = Arc::new(Node::of_served_program(
+            &job,
+            facts.ranks.clone(),
+            facts.folder.clone().map(PathBuf::from),
+            facts.session,
+        ));
+        Ok(Self { connection, caller, job, node, facts })
     }
 
-    /// The reply's `value`, if it has one.
-    fn ask(&self, operation: &str, fields: &[(&str, &[u8])]) -> Result<Option<Vec<u8>>> {
-        let reply = self.connection.ask_extension(operation, &Fields::of(fields)?)?;
-        Ok(reply.get("value").map(Vec::from))
+    /// `run` traces it as `function` with `args`.
+    fn call(&self, function: &str, args: &[(&str, Datum)], request: Request) -> Result<Response> {
+        self.caller.call(self.job.rank, Function::traced(function, args), request)
+    }
+
+    fn ask_link(&self, function: &str, args: &[(&str, Datum)], request: LinkRequest) -> Result<Response> {
+        self.call(function, args, Request::Link(request))
     }
 }
 
 impl Keys for RunClient {
     fn get(&self, key: &[u8], _: u32) -> Result<Option<Vec<u8>>> {
-        match self.ask("get", &[("key", key)]) {
-            Err(error) if error.status == Status::InvalidKey => Ok(None),
-            answer => answer,
-        }
+        self.call("PMI_KVS_Get", &[("key", key.into())], Request::Get { key: key.to_vec(), owner: None })?
+            .value()
     }
 
     fn is_sure_of_absence(&self) -> bool {
-        self.is_sure_of_absence
+        self.facts.is_sure_of_absence
     }
 
     fn list(&self) -> Result<Option<Vec<Vec<u8>>>> {
-        let reply = self.connection.ask_extension("list", &Fields::default())?;
-        Ok(Some(reply.all("key").into_iter().map(Vec::from).collect()))
+        self.call("PMI_KVS_Iter_first", &[], Request::Keys)?.values().map(Some)
     }
 
     fn lists_every_key(&self) -> bool {
-        self.lists_every_key
+        self.facts.lists_every_key
     }
 }
 
@@ -76,8 +73,9 @@ impl Backend for RunClient {
     }
 
     fn layout(&self) -> Result<Option<Layout>> {
-        let Some(mapping) = self.ask("mapping", &[])? else { return Ok(None) };
-        Ok(Layout::parse(&mapping, self.job.size))
+        let mapping =
+            self.ask_link("PMI_KVS_Get", &[("key", MAPPING_KEY.into())], LinkRequest::Mapping)?.value()?;
+        Ok(mapping.and_then(|mapping| Layout::parse(&mapping, self.job.size)))
     }
 
     fn node(&self) -> Option<Arc<Node>> {
@@ -85,7 +83,8 @@ impl Backend for RunClient {
     }
 
     fn job_attribute(&self, name: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.ask("job_attribute", &[("name", name)])
+        let request = LinkRequest::JobAttribute { name: name.to_vec() };
+        self.ask_link("PMI2_Info_GetJobAttr", &[("name", name.into())], request)?.value()
     }
 
     fn exchange(&self) -> Exchange<'_> {
@@ -93,63 +92,66 @@ impl Backend for RunClient {
     }
 
     fn barrier(&self, _: u32, object: &[u8], _: Sink<'_>) -> Result<()> {
-        if !object.is_empty() {
-            self.ask("put", &[("object", object)])?;
+        // This rank's session has checked them against the agent's own limits.
+        for put in record::read(object) {
+            let (key, value) = put?;
+            let function = Function::traced("PMI_KVS_Put", &[("key", key.into()), ("value", value.into())]);
+            self.caller.tell(
+                self.job.rank,
+                function,
+                Request::Put { key: key.to_vec(), value: value.to_vec() },
+            )?;
         }
-        self.connection.barrier()
+        self.call("PMI_Barrier", &[], Request::Barrier)?;
+        Ok(())
     }
 
     fn has_group_barriers(&self) -> bool {
-        matches!(self.ask("has_group_barriers", &[]), Ok(Some(_)))
+        self.ask_link("PMI_Barrier_group", &[], LinkRequest::HasGroupBarriers) == Ok(Response::Flag(true))
     }
 
-    fn forwards_group_barriers(&self) -> bool {
-        true
+    fn runs_in_between(&self) -> u32 {
+        self.facts.depth + 1
     }
 
     fn group_barrier(&self, barrier: &mut GroupBarrier<'_>, delivered: Sink<'_>) -> Result<()> {
-        let mut request = Fields::of(&[("tag", barrier.tag), ("object", barrier.object)])?;
-        for &rank in barrier.members {
-            request.add_number("member", rank)?;
+        let GroupBarrier { members, tag, object, .. } = *barrier;
+        let args = [("count", (members.len() as u32).into()), ("tag", tag.into())];
+        let request =
+            Request::Allgather { members: members.to_vec(), tag: tag.to_vec(), object: object.to_vec() };
+        for (&rank, object) in members.iter().zip(self.call("PMI_Barrier_group", &args, request)?.values()?) {
+            delivered(rank, &object)?;
         }
-        let ticket = self.connection.ask_extension("enter_group", &request)?;
-        loop {
-            let reply = self.connection.ask_extension("await_group", &ticket)?;
-            for (rank, object) in reply.all("member").into_iter().zip(reply.all("object")) {
-                delivered(text::number(rank).unwrap_or(self.job.rank), object)?;
-            }
-            if reply.get("is_over").is_some() {
-                return Ok(());
-            }
-            // Gives other threads the connection.
-            std::thread::sleep(Duration::from_micros(200));
-        }
+        Ok(())
     }
 
     fn is_sure_of_name_service(&self) -> bool {
         true
     }
 
-    fn reports_stalls(&self) -> bool {
-        true
-    }
-
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()> {
-        self.ask("publish", &[("service", service), ("port", port)])?;
+        let request = LinkRequest::Publish { service: service.to_vec(), port: port.to_vec() };
+        self.ask_link("PMI_Publish_name", &[("service", service.into()), ("port", port.into())], request)?;
         Ok(())
     }
 
     fn unpublish(&self, service: &[u8]) -> Result<()> {
-        self.ask("unpublish", &[("service", service)])?;
+        let request = LinkRequest::Unpublish { service: service.to_vec() };
+        self.ask_link("PMI_Unpublish_name", &[("service", service.into())], request)?;
         Ok(())
     }
 
     fn lookup(&self, service: &[u8]) -> Result<Vec<u8>> {
-        Ok(self.ask("lookup", &[("service", service)])?.unwrap_or_default())
+        let request = LinkRequest::Lookup { service: service.to_vec() };
+        Ok(self
+            .ask_link("PMI_Lookup_name", &[("service", service.into())], request)?
+            .value()?
+            .unwrap_or_default())
     }
 
     fn spawn(&self, spawn: &Spawn) -> Result<()> {
-        self.connection.ask_extension("spawn", &extension::spawn_fields(spawn)?)?;
+        let request = LinkRequest::Spawn { spawn: spawn.clone(), interface: Interface::Pmi1 };
+        self.ask_link("PMI_Spawn_multiple", &[("count", (spawn.programs.len() as u32).into())], request)?;
         Ok(())
     }
 

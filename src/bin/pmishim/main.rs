@@ -3,7 +3,6 @@
 #![cfg_attr(not(test), no_main)]
 
 mod check;
-mod client;
 mod doctor;
 mod embedded;
 mod env;
@@ -19,10 +18,12 @@ mod status;
 mod timing;
 mod variables;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use pmishim::agent;
 use pmishim::front::pmix;
 use pmishim::sys::startup::Inherited;
 
@@ -62,11 +63,16 @@ enum Command {
     },
     #[command(hide = true)]
     TryLibrary(doctor::probe::Options),
-    #[command(hide = true, name = pmix::server::SUBCOMMAND)]
+    #[command(hide = true, name = pmix::SUBCOMMAND)]
     PmixServer,
+    #[command(hide = true, name = agent::SUBCOMMAND)]
+    Agent {
+        socket: Option<PathBuf>,
+    },
 }
 
 pmishim::entry_point!(run_subcommand);
+pmishim::define_accept!();
 
 /// Returns the exit status.
 fn run_subcommand(inherited: &Inherited) -> i32 {
@@ -84,9 +90,12 @@ fn run_subcommand(inherited: &Inherited) -> i32 {
             clap_complete::generate(shell, &mut Cli::command(), "pmishim", &mut script);
             output::print(script).map(|()| ExitCode::SUCCESS)
         }
-        Command::PmixServer => pmix::server::serve()
-            .map(|()| ExitCode::SUCCESS)
-            .context("only `pmishim run` can start the PMIx server"),
+        Command::PmixServer => {
+            pmix::serve().map(|()| ExitCode::SUCCESS).context("only `pmishim run` can start the PMIx server")
+        }
+        Command::Agent { socket } => {
+            agent::serve(socket).map(|()| ExitCode::SUCCESS).context("only `pmishim run` can start the agent")
+        }
         Command::TryLibrary(options) => doctor::probe::try_library(&options),
     };
     match outcome {

@@ -1,80 +1,46 @@
 //! Serves PMIx, with libpmix's own server.
 //!
-//! Shared memory needs one server for all of a node's ranks, so it is a [process of its own](server). It has
-//! no link to the launcher. What must cross nodes it asks of the ranks' `pmishim run` processes, the
-//! wrappers, each of which uses its session.
+//! That is a process which the agent starts when a program first connects, and to which it hands each client's
+//! socket. The process turns libpmix's upcalls into requests to the agent.
 
-mod channel;
-mod requests;
-pub mod server;
+mod fences;
+mod hosting;
+mod job;
+mod names;
+mod other_jobs;
+mod server;
 mod spawn;
-mod start;
-mod variables;
-mod wrapper;
+pub mod variables;
 
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::Arc;
+use std::ffi::OsString;
 
-use self::channel::Message;
-use self::wrapper::Wrapper;
-use super::{Front, Service, Stage};
-use crate::model::error::{Error, Result};
+use serde::{Deserialize, Serialize};
 
-/// What is known of the program's use of PMIx.
-#[derive(Clone, Debug, Default)]
-pub struct Need {
-    /// If not, the program is started also when there can be no server.
-    pub is_sure: bool,
-    /// It may use PMIx on some ranks only, so nothing waits for the others before its first fence.
-    pub may_be_partial: bool,
-    /// The libpmix that it would load.
-    pub own_library: Option<PathBuf>,
+pub use self::server::serve;
+use crate::protocol::agent::JobInfo;
+
+pub const SUBCOMMAND: &str = "pmix-server";
+
+/// The agent's later messages.
+#[derive(Serialize, Deserialize)]
+pub enum ToServer {
+    /// It comes with the client's socket.
+    Client,
+    /// A later generation still needs the folder. If the agent just hangs up, the server removes that.
+    Retire,
 }
 
-pub struct PmixFront {
-    wrapper: Arc<Wrapper>,
-    /// `None` if the server has failed.
-    ready: Option<Message>,
-}
-
-impl PmixFront {
-    pub fn start(service: &Service, need: &Need) -> Result<Self> {
-        let (channel, answer) = start::join_server(service, need)?;
-        let mut ready = None;
-        if answer.kind() == "ready" {
-            log::info!("serving PMIx with {}", answer.text("library"));
-            if answer.get("warning").is_some() {
-                log::warn!("{}", answer.text("warning"));
-            }
-            ready = Some(answer);
-        } else if need.is_sure {
-            return Err(Error::failed(answer.text("reason")));
-        } else if service.process.observer.settings.pmix_server_library.is_some() {
-            if service.process.observer.identity.place().rank == 0 {
-                log::warn!("not serving PMIx: {}", answer.text("reason"));
-            }
-        } else {
-            log::info!("not serving PMIx: {}", answer.text("reason"));
-        }
-        // After a failure too the channel stays open, or each of the node's ranks would start a server in vain.
-        let folder = ready.as_ref().map(variables::folder);
-        let wrapper = Wrapper::start(service.clone(), channel, folder, need)
-            .map_err(|error| Error::cannot_start("a thread", &error))?;
-        Ok(Self { wrapper, ready })
-    }
-}
-
-impl Front for PmixFront {
-    fn configure(&self, program: &mut Command) {
-        if let Some(ready) = &self.ready {
-            variables::set(program, ready);
-        }
-    }
-
-    fn program_started(&mut self) {}
-
-    fn finish(&mut self, status: i32) -> Stage {
-        self.wrapper.leave(status)
-    }
+/// The agent's first message on the server's standard input.
+#[derive(Serialize, Deserialize)]
+pub struct Assignment {
+    pub job: JobInfo,
+    /// Those of the node's ranks whose appnums are known, with these.
+    pub appnums: Vec<(u32, u32)>,
+    /// The rank whose program has connected first.
+    pub first_client: u32,
+    /// How many servers the job's earlier programs have had.
+    pub generation: u32,
+    pub folder: OsString,
+    /// The files of the libraries to try, best first.
+    pub libraries: Vec<OsString>,
 }

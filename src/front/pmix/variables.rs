@@ -1,12 +1,17 @@
 //! The variables that lead each kind of client to our server.
 
 use std::ffi::OsStr;
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::Command;
 
-use super::channel::Message;
 use crate::launcher;
+use crate::model::text::short_hash;
+use crate::sys::process;
+
+/// Preput for a spawned job, since not every launcher tells its name. No user's key begins with a NUL.
+pub const NAMESPACE_KEY: &[u8] = b"\0pmix.namespace";
 
 /// With these Open MPI 4 would look for the outer launcher's daemon, or use a PMI library in place of PMIx.
 const OUTER_LAUNCHERS: [&str; 9] = [
@@ -47,24 +52,52 @@ pub fn is_for_spawned_job(variable: &[u8]) -> bool {
         && !name.starts_with('-')
 }
 
-pub fn folder(ready: &Message) -> PathBuf {
-    OsStr::from_bytes(ready.bytes("folder")).into()
+pub fn namespace_for(origin: &[u8]) -> Vec<u8> {
+    format!("pmishim.{}", short_hash(origin)).into_bytes()
 }
 
-pub fn set(program: &mut Command, ready: &Message) {
-    for entry in ready.all("variable") {
-        if let Some(equals) = entry.iter().position(|&byte| byte == b'=') {
-            program.env(OsStr::from_bytes(&entry[..equals]), OsStr::from_bytes(&entry[equals + 1..]));
-        }
+/// The server is rank 0 of this one, on every node.
+pub fn server_namespace(job: &[u8]) -> Vec<u8> {
+    [job, b".servers"].concat()
+}
+
+/// What libpmix's server would give `rank`, had it been started already. The program's files go into `folder`.
+pub fn set(program: &mut Command, namespace: &[u8], rank: u32, address: SocketAddr, folder: Option<&Path>) {
+    program.env("PMIX_NAMESPACE", OsStr::from_bytes(namespace)).env("PMIX_RANK", rank.to_string());
+    let uri = [server_namespace(namespace), format!(".0;tcp4://{address}").into_bytes()].concat();
+    for name in launcher::pmix::ADDRESS_VARIABLES {
+        program.env(name, OsStr::from_bytes(&uri));
     }
+    program.env("PMIX_HOSTNAME", process::hostname());
+    program.env("PMIX_SECURITY_MODE", "native").env_remove("PMIX_MCA_psec");
+    program.env("PMIX_GDS_MODULE", "hash").env_remove("PMIX_MCA_gds");
     for name in OUTER_LAUNCHERS {
         program.env_remove(name);
     }
     // This component makes a job of one of any process whose launcher Open MPI 4 does not know.
     program.env("OMPI_MCA_schizo", "^orte");
+    let Some(folder) = folder else { return };
+    program.env("PMIX_SERVER_TMPDIR", folder).env("PMIX_SYSTEM_TMPDIR", folder);
     for name in BACKING_FOLDERS {
         if !launcher::is_set(name) {
-            program.env(name, folder(ready));
+            program.env(name, folder);
         }
+    }
+}
+
+/// The server's own.
+pub fn set_for_server(server: &mut Command) {
+    for (name, _) in std::env::vars_os() {
+        if launcher::is_pmix_contact(&name.to_string_lossy()) {
+            server.env_remove(name);
+        }
+    }
+    // Munge would only add a daemon that can fail, and the shared-memory stores a folder that a container lacks.
+    server.env("PMIX_MCA_psec", "native").env("PMIX_MCA_gds", "hash");
+    // Otherwise the agent would hear of no fence in a job of one node.
+    server.env("PMIX_MCA_pmix_server_fence_localonly_opt", "0");
+    // The topology is for all the node's ranks, so it must not be cut down to one's cgroup.
+    if !launcher::is_set("HWLOC_ALLOW") {
+        server.env("HWLOC_ALLOW", "all");
     }
 }

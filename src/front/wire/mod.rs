@@ -1,92 +1,123 @@
-//! The socket on `PMI_FD`, and the thread that serves a wire protocol on it.
+//! Reads the requests on one socket: PMI-1's lines, PMI-2's messages, and those of our own library. Several
+//! programs may use the socket in turn.
 
-mod client;
-mod versions;
+mod pmi1;
+mod pmi2;
 
-use std::io::{self, BufReader};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::process::Command;
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::io;
 
-use self::client::SocketClient;
-use super::client::Client;
-use super::wire1::server::Ending;
-use super::{Front, OWN_FAILURE, Service, Stage};
-use crate::model::error::{Error, Result};
-use crate::model::job::Job;
-use crate::sys;
-use crate::sys::socket::{self, Socket};
+use self::pmi2::Pmi2Session;
+use super::call::ClientCall;
+use crate::protocol::agent::{self, FromClient, JobInfo, RankInfo};
+use crate::protocol::wire1::spawn::SpawnReader;
+use crate::protocol::wire1::{self, Message};
+use crate::protocol::wire2;
 
-pub struct WireFront {
-    job: Job,
-    socket: Socket,
-    /// Ours to hold only until the program has it.
-    programs_end: Option<UnixStream>,
-    client: Arc<SocketClient>,
-    /// Closed when the server's thread ends.
-    served: mpsc::Receiver<()>,
+/// More than a rank may put between two barriers.
+const LIBRARY_REQUEST_LIMIT: usize = 129 << 20;
+
+/// The rank whose program is at the other end.
+#[derive(Clone, Copy)]
+pub struct ServedRank<'a> {
+    pub job: &'a JobInfo,
+    pub rank: &'a RankInfo,
+    pub barriers_reached: u32,
 }
 
-impl WireFront {
-    pub fn start(service: &Service) -> Result<Self> {
-        let job = service.process.session()?.job.clone();
-        Self::start_server(service.clone(), job)
-            .map_err(|error| Error::cannot_start("the PMI server", &error))
-    }
-
-    fn start_server(service: Service, job: Job) -> io::Result<Self> {
-        let (socket, programs_end) = UnixStream::pair()?;
-        let socket = Socket::from(OwnedFd::from(socket));
-        let client = Arc::new(SocketClient::new(service.process.clone(), socket.try_clone()?));
-        let servers_client = client.clone();
-        let requests = BufReader::new(socket.try_clone()?);
-        let (sender, served) = mpsc::channel();
-        sys::thread::spawn("pmishim-serve", move || {
-            serve(&service, requests, servers_client);
-            drop(sender);
-        })?;
-        Ok(Self { job, socket, programs_end: Some(programs_end), client, served })
-    }
+pub struct Conversation {
+    /// Flux's client refuses PMI 1.2, and sends the very same greeting as MPICH. It cannot use a port.
+    accepts_version_1_2: bool,
+    expecting: Expecting,
+    /// So much of the input is known to hold no newline.
+    searched: usize,
 }
 
-fn serve(service: &Service, mut requests: BufReader<Socket>, client: Arc<dyn Client>) {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    match versions::serve(service, &client, &mut requests) {
-        Ok(Ending::HungUp | Ending::Version2) => {}
-        Ok(Ending::Abort { code, message }) => {
-            service.process.traced_abort("PMI_Abort", "code", code, Some(&message))
-        }
-        // The program has died, and its own status says more.
-        Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => {}
-        Err(error) => {
-            service.process.abort(OWN_FAILURE, format!("cannot serve the program: {error}").as_bytes())
-        }
-    }
+enum Expecting {
+    Line,
+    Spawn(SpawnReader),
+    LibraryRequest { length: usize },
+    Pmi2(Pmi2Session),
 }
 
-impl Front for WireFront {
-    fn configure(&self, program: &mut Command) {
-        let Some(programs_end) = &self.programs_end else { return };
-        socket::set_inheritable(programs_end.as_raw_fd(), true);
-        program.env("PMI_FD", programs_end.as_raw_fd().to_string());
-        program.env("PMI_RANK", self.job.rank.to_string());
-        program.env("PMI_SIZE", self.job.size.to_string());
-        if self.job.spawned {
-            program.env("PMI_SPAWNED", "1");
+impl Conversation {
+    pub fn new(is_on_port: bool) -> Self {
+        Self { accepts_version_1_2: is_on_port, expecting: Expecting::Line, searched: 0 }
+    }
+
+    /// Whether `input` begins with a request that must be heard even while an earlier one waits.
+    pub fn is_urgent(input: &[u8]) -> bool {
+        input.starts_with(b"cmd=abort")
+    }
+
+    /// Takes the next request from the front of `input`. `None` until all of it has arrived.
+    pub fn next_call(&mut self, input: &mut &[u8], served: ServedRank<'_>) -> io::Result<Option<ClientCall>> {
+        loop {
+            match &mut self.expecting {
+                // The next program's `cmd=init`.
+                Expecting::Pmi2(_) if input.starts_with(b"c") => self.expecting = Expecting::Line,
+                Expecting::Pmi2(session) => {
+                    let Some(message) = wire2::take_message(input)? else { return Ok(None) };
+                    return session.translate(message, served).map(Some);
+                }
+                &mut Expecting::LibraryRequest { length } => {
+                    let Some(body) = input.split_off(..length) else { return Ok(None) };
+                    self.expecting = Expecting::Line;
+                    return library_call(body).map(Some);
+                }
+                Expecting::Line | Expecting::Spawn(_) => {
+                    let Some(line) = self.take_line(input)? else { return Ok(None) };
+                    if let Some(call) = self.hear_line(line, served)? {
+                        return Ok(Some(call));
+                    }
+                }
+            }
         }
     }
 
-    fn program_started(&mut self) {
-        self.programs_end = None;
+    fn take_line(&mut self, input: &mut &[u8]) -> io::Result<Option<Vec<u8>>> {
+        if input.len() <= wire1::REQUEST_LIMIT && !input[self.searched..].contains(&b'\n') {
+            self.searched = input.len();
+            return Ok(None);
+        }
+        self.searched = 0;
+        wire1::read_line(input, wire1::REQUEST_LIMIT)
     }
 
-    fn finish(&mut self, status: i32) -> Stage {
-        // Its last request may be an abort, whose code counts. The server may also be in a barrier for ever.
-        self.socket.stop_receiving();
-        _ = self.served.recv_timeout(Duration::from_millis(500));
-        self.client.program_ended(status);
-        self.client.stage()
+    /// `None` if the line is only part of a request.
+    fn hear_line(&mut self, line: Vec<u8>, served: ServedRank<'_>) -> io::Result<Option<ClientCall>> {
+        if let Expecting::Spawn(reader) = &mut self.expecting {
+            let Some(spawn) = reader.add_line(&line)? else { return Ok(None) };
+            self.expecting = Expecting::Line;
+            return Ok(Some(pmi1::spawn(spawn)));
+        }
+        let line = Message(line);
+        match line.field("cmd") {
+            Some(b"init") if line.field("pmi_version") == Some(b"2") => {
+                self.expecting = Expecting::Pmi2(Pmi2Session::new());
+                return Ok(Some(pmi2::greet()));
+            }
+            Some(b"init") => return Ok(Some(pmi1::greet(&line, self.accepts_version_1_2))),
+            Some(command) if command == agent::COMMAND.as_bytes() => {
+                let length = agent::body_length(&line)?;
+                if length > LIBRARY_REQUEST_LIMIT {
+                    let limit = LIBRARY_REQUEST_LIMIT >> 20;
+                    return Err(io::Error::other(format!("a message passes the limit of {limit} MiB")));
+                }
+                self.expecting = Expecting::LibraryRequest { length };
+            }
+            None if line.field("mcmd") == Some(b"spawn") => {
+                self.expecting = Expecting::Spawn(SpawnReader::new())
+            }
+            None if line.0.trim_ascii().is_empty() => {}
+            _ => return pmi1::translate(&line, served).map(Some),
+        }
+        Ok(None)
+    }
+}
+
+fn library_call(body: &[u8]) -> io::Result<ClientCall> {
+    match agent::decode(body)? {
+        FromClient::Call { id, function, request, .. } => Ok(ClientCall::direct(id, function, request)),
+        _ => Err(io::Error::other("it sent a message that only the PMIx server may send")),
     }
 }

@@ -10,7 +10,7 @@ use crate::launcher;
 use crate::model::text::short_hash;
 use crate::node::folder::{self, Folder};
 use crate::sys::socket::Peer;
-use crate::sys::{process, process_id};
+use crate::sys::{process, task};
 
 /// A record's file is called this and a number. It changes if the format does.
 const RECORD_PREFIX: &str = "record1.";
@@ -114,7 +114,7 @@ pub fn find_all() -> Vec<PathBuf> {
     for place in folder::places() {
         candidates.extend(folders_in(&place));
     }
-    for pid in process_id::all_pids() {
+    for pid in task::all_processes() {
         candidates.extend(folders_held_by(pid));
     }
     let mut inodes = Vec::new();

@@ -189,7 +189,7 @@ impl Recorder {
         Some(self.folder()?.path().file_name()?.to_string_lossy().into_owned())
     }
 
-    /// Whether this rank is the first of its node to claim `subject`, or to do so since it was withdrawn.
+    /// Whether this rank is the first of its node to claim `subject`.
     pub fn claim(&self, subject: &str) -> bool {
         let Some(folder) = self.folder() else { return false };
         match folder.create_new_file(&claim_name(subject)) {
@@ -197,11 +197,6 @@ impl Recorder {
             // On a full file system it is better that several speak than none.
             Err(error) => error.kind() == io::ErrorKind::StorageFull,
         }
-    }
-
-    /// Takes back any rank's claim. Of several that try, one succeeds.
-    pub fn withdraw_claim(&self, subject: &str) -> bool {
-        self.folder().is_some_and(|folder| folder.remove_file(&claim_name(subject)))
     }
 
     fn folder(&self) -> Option<Arc<Folder>> {

@@ -7,8 +7,8 @@ use crate::sys::task::{self, Status};
 
 /// Bounds the work for a rank that runs `make -j`.
 const MOST_PROCESSES: usize = 64;
-/// The helper of `pmishim run`.
-const SIGNAL_PROBE: &str = "signal-probe";
+/// The children of `pmishim run` that are no part of its program.
+const HELPERS: [&str; 2] = ["signal-probe", "pmishim-agent"];
 
 pub struct ProcessTree {
     pub pid: u32,
@@ -39,7 +39,7 @@ impl TreeReader {
         let mut process = ProcessTree { pid, status, cpu_time, is_wrapper: false, children: Vec::new() };
         for child in self.children(pid) {
             let Some(child) = self.process(child, allowance) else { continue };
-            if child.status.name == SIGNAL_PROBE {
+            if HELPERS.contains(&child.status.name.as_str()) {
                 process.is_wrapper = true;
             } else {
                 process.children.push(child);

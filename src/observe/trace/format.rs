@@ -3,12 +3,13 @@
 use std::fmt::{self, Write};
 
 use crate::model::text;
+use crate::protocol::agent::Datum;
 
 pub const FORMAT_NAME: &str = "pmishim-trace";
 /// Rises only when a reader of the previous version would misread a file. New fields do not raise it.
 pub const FORMAT_VERSION: u32 = 1;
 
-pub type Arg<'a> = (&'static str, Value<'a>);
+pub type Arg<'a> = (&'a str, Value<'a>);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
@@ -38,6 +39,16 @@ impl<'a> From<&'a [u8]> for Value<'a> {
 impl<'a> From<&'a str> for Value<'a> {
     fn from(text: &'a str) -> Self {
         Self::Text(text.as_bytes())
+    }
+}
+
+impl<'a> From<&'a Datum> for Value<'a> {
+    fn from(datum: &'a Datum) -> Self {
+        match datum {
+            Datum::Null => Self::Null,
+            Datum::Number(number) => Self::Int(*number),
+            Datum::Text(bytes) => Self::Text(bytes),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ pub mod read;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -41,9 +41,9 @@ pub struct Span {
 }
 
 impl Span {
-    pub fn begin() -> Self {
+    pub fn begun(ago: Duration) -> Self {
         Self {
-            start: Instant::now(),
+            start: Instant::now() - ago,
             barrier: None,
             is_own: false,
             outputs: Json::default(),

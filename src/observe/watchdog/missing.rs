@@ -22,7 +22,7 @@ pub struct Inquiry<'a> {
 impl<'a> Inquiry<'a> {
     pub fn about(wait: &'a Wait) -> Option<Self> {
         let job = wait.job.as_deref()?;
-        let barrier = wait.barrier()?;
+        let barrier = wait.barrier().filter(|_| wait.is_launchers)?;
         job.arrived(barrier, &[])?;
         Some(Self { job, barrier })
     }

@@ -3,16 +3,20 @@
 mod missing;
 mod records;
 mod reporters;
+mod speaker;
 mod stall;
 mod start_up;
 mod wait;
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+pub use self::reporters::reporting_order;
+pub use self::speaker::Speaker;
 use self::stall::{Due, Stall};
 use self::start_up::Look;
 pub use self::wait::{Peers, Scope, Wait};
@@ -20,14 +24,13 @@ use super::identity::Identity;
 use super::late::Finder;
 use super::pause;
 use super::trace::Tracer;
+use crate::model::exit::TIMED_OUT;
 use crate::model::text;
 use crate::node::status::Recorder;
 use crate::settings::Settings;
 use crate::sys;
 use crate::sys::kill_timer::KillTimer;
 
-/// The exit status of a job that `PMISHIM_TIMEOUT` ended, as with timeout(1).
-pub const TIMEOUT_STATUS: i32 = 124;
 /// How long a process that is ending the job may take before the kernel kills it.
 pub const ENDING_LIMIT: Duration = Duration::from_secs(20);
 
@@ -42,6 +45,8 @@ struct Shared {
     finder: Arc<Finder>,
     state: Mutex<State>,
     changed: Condvar,
+    /// Tells the node's agent that this process ends the job.
+    ending_notice: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 #[derive(Default)]
@@ -64,8 +69,10 @@ struct Thread {
 
 struct WatchedCall {
     id: u64,
-    function: &'static str,
+    function: Cow<'static, str>,
     wait: Wait,
+    /// Whether this process looks at it by itself. Behind `pmishim run` the node's agent says when to.
+    is_own: bool,
     /// Moves forward by the time that the process was stopped.
     since: Instant,
     /// The thread's notes, which it takes out while it reports.
@@ -79,7 +86,7 @@ impl WatchedCall {
             let outcome = if succeeded { "completed after all, in" } else { "failed after" };
             log::warn!(
                 "{} {outcome} {}",
-                self.wait.title(self.function),
+                self.wait.title(&self.function),
                 text::duration(self.since.elapsed())
             );
         }
@@ -89,18 +96,18 @@ impl WatchedCall {
 /// The thread's copy of a call that it is looking at.
 struct SlowCall {
     id: u64,
-    function: &'static str,
+    function: Cow<'static, str>,
     wait: Wait,
     age: Duration,
     is_reported: bool,
 }
 
 impl State {
-    fn add(&mut self, function: &'static str, wait: Wait) -> u64 {
+    fn add(&mut self, function: impl Into<Cow<'static, str>>, wait: Wait, is_own: bool) -> u64 {
         let id = self.next_id;
         self.next_id += 1;
-        let since = Instant::now();
-        self.calls.push(WatchedCall { id, function, wait, since, stall: None, is_reported: false });
+        let (function, since) = (function.into(), Instant::now());
+        self.calls.push(WatchedCall { id, function, wait, is_own, since, stall: None, is_reported: false });
         id
     }
 
@@ -118,7 +125,8 @@ impl Watchdog {
     ) -> Self {
         let status = finder.status.clone();
         let state = Mutex::default();
-        Self(Arc::new(Shared { settings, identity, tracer, status, finder, state, changed: Condvar::new() }))
+        let (changed, ending_notice) = (Condvar::new(), OnceLock::new());
+        Self(Arc::new(Shared { settings, identity, tracer, status, finder, state, changed, ending_notice }))
     }
 
     /// Watches `wait`, whose scope is [`Scope::StartUp`], until the node's other ranks have begun PMI, or this
@@ -127,8 +135,16 @@ impl Watchdog {
         let Some(first_deadline) = self.0.settings.first_deadline() else { return };
         let mut state = self.0.state.lock();
         if self.wake_or_start_thread(&mut state, first_deadline).is_ok() {
-            state.add("start-up", wait);
+            state.add("start-up", wait, true);
         }
+    }
+
+    pub fn set_ending_notice(&self, notice: impl Fn() + Send + Sync + 'static) {
+        _ = self.0.ending_notice.set(Box::new(notice));
+    }
+
+    pub fn prepare_to_end_job(&self) {
+        self.0.prepare_to_end_job();
     }
 
     pub fn end_start_up(&self) {
@@ -141,7 +157,7 @@ impl Watchdog {
             self.0.status.reached_barrier(number);
         }
         let mut state = self.0.state.lock();
-        let mut watch = Watch { watchdog: &self.0, id: state.add(function, wait), _timer: None };
+        let mut watch = Watch { watchdog: &self.0, id: state.add(function, wait, true), _timer: None };
         self.0.show_oldest_call(&state);
 
         let Some(first_deadline) = self.0.settings.first_deadline() else { return watch };
@@ -193,8 +209,8 @@ impl Watchdog {
 
 impl Shared {
     fn show_oldest_call(&self, state: &State) {
-        match state.calls.iter().find(|call| call.wait.scope != Scope::StartUp) {
-            Some(call) => self.status.show_call(call.function, &call.wait.detail, call.since.elapsed()),
+        match state.calls.iter().find(|call| call.is_own && call.wait.scope != Scope::StartUp) {
+            Some(call) => self.status.show_call(&call.function, &call.wait.detail, call.since.elapsed()),
             None => self.status.show_no_call(),
         }
     }
@@ -212,7 +228,7 @@ impl Shared {
     fn wait_for_tick(&self, tick: Duration) -> Option<Vec<u64>> {
         let mut state = self.state.lock();
         // Ticking through the application's own work would add noise to it.
-        let is_idle = state.calls.is_empty();
+        let is_idle = !state.calls.iter().any(|call| call.is_own);
         let thread = state.thread.as_mut()?;
         if thread.handle.thread().id() != std::thread::current().id() {
             return None;
@@ -237,27 +253,39 @@ impl Shared {
                 call.since = Instant::now().min(call.since + overslept);
             }
         }
-        Some(state.calls.iter().map(|call| call.id).collect())
+        Some(state.calls.iter().filter(|call| call.is_own).map(|call| call.id).collect())
     }
 
-    /// Holds no lock while it looks for missing ranks, which takes seconds. The call may complete meanwhile.
     fn examine(&self, id: u64) -> Option<()> {
+        let mut first_look = self.settings.first_deadline()?;
         let mut state = self.state.lock();
         let call = state.call(id)?;
-        let age = call.since.elapsed();
-        let mut first_look = self.settings.first_deadline()?;
         if call.wait.scope == Scope::StartUp {
             // Other nodes have to learn that this rank is held up before they name it.
             first_look /= 2;
         }
-        if age < first_look {
+        if call.since.elapsed() < first_look {
             return None;
         }
+        drop(state);
+        self.look_into(id, |stall, call| stall.due(call.age, &call.wait))
+    }
+
+    /// Says what is due, and ends the job if that is. `None` if the call has ended.
+    ///
+    /// It holds no lock while it looks for missing ranks, which takes seconds.
+    fn look_into(
+        &self,
+        id: u64,
+        what_is_due: impl FnOnce(&mut Stall, &SlowCall) -> Option<Due>,
+    ) -> Option<()> {
+        let mut state = self.state.lock();
+        let call = state.call(id)?;
         let slow = SlowCall {
             id,
-            function: call.function,
+            function: call.function.clone(),
             wait: call.wait.clone(),
-            age,
+            age: call.since.elapsed(),
             is_reported: call.is_reported,
         };
         let notes = call.stall.take();
@@ -267,21 +295,18 @@ impl Shared {
             Some(stall) => stall,
             None => Stall::new(self.settings.clone(), self.identity.clone(), self.finder.clone()),
         };
-        let ending = self.report(&slow, &mut stall);
-        if let Some(message) = ending {
+        let due = what_is_due(&mut stall, &slow);
+        if let Some(message) = self.report(&slow, &mut stall, due) {
             stall.records.clear_shared_dir();
             self.end_job(&message, &slow.wait);
         }
-        let mut state = self.state.lock();
-        let call = state.call(id)?;
-        call.stall = Some(stall);
+        self.state.lock().call(id)?.stall = Some(stall);
         Some(())
     }
 
-    /// Says what is due. Returns the last message if the job is to be ended.
-    fn report(&self, call: &SlowCall, stall: &mut Stall) -> Option<String> {
-        let due = stall.due(call.age, &call.wait);
-        if call.wait.scope == Scope::StartUp {
+    /// Returns the last message if the job is to be ended.
+    fn report(&self, call: &SlowCall, stall: &mut Stall, due: Option<Due>) -> Option<String> {
+        if call.wait.scope == Scope::StartUp && call.wait.late_here.is_none() {
             match stall.start_up.look(&self.finder, &call.wait, call.age, due.is_some(), call.is_reported) {
                 Look::Pending => {}
                 Look::Skipped | Look::Unclear => return None,
@@ -292,17 +317,17 @@ impl Shared {
             }
         }
         let due = due?;
-        if let Some(finding) = stall.report_from_records(due, call.function, &call.wait) {
+        if let Some(finding) = stall.report_from_records(due, &call.function, &call.wait) {
             self.note_report(call.id)?;
             for cause in &finding.causes {
-                cause.trace(&self.tracer, call.function, call.wait.barrier());
+                cause.trace(&self.tracer, &call.function, call.wait.barrier());
             }
             match due {
                 Due::Report { .. } => log::warn!("{}", finding.text),
                 _ => log::error!("{}", finding.text),
             }
         }
-        let message = stall.report(due, call.function, &call.wait)?;
+        let message = stall.report(due, &call.function, &call.wait)?;
         self.note_report(call.id)?;
         if let Due::Timeout { .. } = due {
             return Some(message);
@@ -327,14 +352,21 @@ impl Shared {
         call.announce_end(true);
     }
 
+    fn prepare_to_end_job(&self) {
+        if let Some(notice) = self.ending_notice.get() {
+            notice();
+        }
+        self.status.discard();
+    }
+
     fn end_job(&self, message: &str, wait: &Wait) -> ! {
         let _deadline = KillTimer::start(ENDING_LIMIT);
         log::error!("{message}");
         self.identity.stderr.drain();
-        self.status.discard();
+        self.prepare_to_end_job();
         match &wait.job {
-            Some(job) => job.end(TIMEOUT_STATUS, b"PMISHIM_TIMEOUT ran out"),
-            None => sys::process::exit_now(TIMEOUT_STATUS),
+            Some(job) => job.end(TIMED_OUT, b"PMISHIM_TIMEOUT ran out"),
+            None => sys::process::exit_now(TIMED_OUT),
         }
     }
 }
@@ -360,12 +392,14 @@ impl Watch<'_> {
     /// been passed.
     pub fn update(&self, change: impl FnOnce(&mut Wait)) {
         let mut state = self.watchdog.state.lock();
-        if let Some(call) = state.call(self.id) {
-            let barrier = call.wait.barrier();
-            change(&mut call.wait);
-            if let (Some(number), None) = (barrier, call.wait.barrier()) {
-                self.watchdog.status.passed_barrier(number);
-            }
+        let Some(call) = state.call(self.id) else { return };
+        let barrier = call.wait.barrier();
+        change(&mut call.wait);
+        if !call.is_own {
+            return;
+        }
+        if let (Some(number), None) = (barrier, call.wait.barrier()) {
+            self.watchdog.status.passed_barrier(number);
         }
         self.watchdog.show_oldest_call(&state);
     }
@@ -381,7 +415,9 @@ impl Watch<'_> {
         let mut state = self.watchdog.state.lock();
         let index = state.calls.iter().position(|call| call.id == self.id)?;
         let call = state.calls.remove(index);
-        self.watchdog.show_oldest_call(&state);
+        if call.is_own {
+            self.watchdog.show_oldest_call(&state);
+        }
         Some(call)
     }
 }

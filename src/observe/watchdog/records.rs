@@ -59,7 +59,7 @@ impl RecordSearch {
         let goal = self.goal(wait)?;
         let node = self.finder.survey()?;
         Some(LateHere {
-            ranks: goal.late_ranks(&node).numbers(),
+            ranks: late_among(&node, goal, wait.late_here.as_deref()).numbers(),
             is_only_node: node.size == Some(node.ranks.len() as u32),
             have_all_arrived: node.ranks.iter().all(|rank| rank.has_record),
         })
@@ -95,7 +95,7 @@ impl RecordSearch {
             }
         }
 
-        let late_ranks = goal.late_ranks(&node).numbers();
+        let late_ranks = late_among(&node, goal, wait.late_here.as_deref()).numbers();
         if late_ranks.is_empty() {
             return None;
         }
@@ -104,7 +104,7 @@ impl RecordSearch {
             return None;
         }
         node.inspect();
-        let (places, late) = late_by_node(goal, &[node]);
+        let (places, late) = late_by_node(goal, &[node], wait.late_here.as_deref());
         let causes = causes::group(&late);
         let count = late.iter().map(|node| node.ranks.len()).sum();
         let text = format!("; missing ranks: {}{}", hosts::describe(places), causes::lines(&causes, count));
@@ -126,7 +126,7 @@ impl RecordSearch {
     }
 
     fn describe_job(&self, goal: Goal, nodes: &[NodeStatus], wait: &Wait) -> Option<Finding> {
-        let (places, late) = late_by_node(goal, nodes);
+        let (places, late) = late_by_node(goal, nodes, None);
         let causes = causes::group(&late);
         let count = late.iter().map(|node| node.ranks.len()).sum();
         let mut cause_lines = causes::lines(&causes, count);
@@ -200,11 +200,23 @@ pub struct LateHere {
     pub have_all_arrived: bool,
 }
 
-fn late_by_node(goal: Goal, nodes: &[NodeStatus]) -> (Vec<NodeRanks>, Vec<NodeStatus>) {
+/// `node` with only its late ranks, which its agent may have `known`.
+fn late_among(node: &NodeStatus, goal: Goal, known: Option<&[u32]>) -> NodeStatus {
+    let Some(known) = known else { return goal.late_ranks(node) };
+    let mut late = node.clone();
+    late.ranks.retain(|rank| known.contains(&rank.rank));
+    late
+}
+
+fn late_by_node(
+    goal: Goal,
+    nodes: &[NodeStatus],
+    known: Option<&[u32]>,
+) -> (Vec<NodeRanks>, Vec<NodeStatus>) {
     let mut places = Vec::new();
     let mut late_nodes = Vec::new();
     for node in nodes {
-        let late = goal.late_ranks(node);
+        let late = late_among(node, goal, known);
         if !late.ranks.is_empty() {
             let is_whole_node = late.ranks.len() == node.ranks.len();
             let host = Some(node.host.replace('\n', "\\n"));

@@ -88,7 +88,7 @@ impl Stall {
         Some(Due::Report { round, age: due_at })
     }
 
-    fn due_after(&mut self, limit: Duration, age: Duration, wait: &Wait) -> Option<Due> {
+    pub fn due_after(&mut self, limit: Duration, age: Duration, wait: &Wait) -> Option<Due> {
         let Some(naming_time) = self.naming_time else {
             self.naming_time = Some(self.time_to_name_ranks(wait));
             return Some(Due::LastReport { age: limit });

@@ -1,5 +1,6 @@
 //! What a call is waiting for.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -9,11 +10,15 @@ pub struct Wait {
     pub backend: &'static str,
     pub scope: Scope,
     /// The likely cause, and what to try.
-    pub advice: &'static str,
+    pub advice: Cow<'static, str>,
     /// `None` until the job has been joined.
     pub job: Option<Arc<dyn Peers>>,
     /// In a group's barrier, the ranks that are known not to have reached it, sorted.
     pub missing_members: Vec<u32>,
+    /// The node's late ranks, where its agent knows them. Otherwise the status records tell.
+    pub late_here: Option<Vec<u32>>,
+    /// Whether the launcher can be asked about a barrier. It hears nothing of one that an agent passes by itself.
+    pub is_launchers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +47,19 @@ pub trait Peers: Send + Sync {
 }
 
 impl Wait {
+    pub fn new(backend: &'static str, scope: Scope, advice: &'static str) -> Self {
+        Self {
+            detail: String::new(),
+            backend,
+            scope,
+            advice: advice.into(),
+            job: None,
+            missing_members: Vec::new(),
+            late_here: None,
+            is_launchers: true,
+        }
+    }
+
     pub fn barrier(&self) -> Option<u32> {
         if let Scope::Barrier(number) = self.scope { Some(number) } else { None }
     }

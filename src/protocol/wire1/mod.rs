@@ -1,6 +1,6 @@
 //! Messages of the PMI-1 wire protocol (Flux RFC 13): lines of `name=value` fields.
 
-pub mod spawn;
+pub(crate) mod spawn;
 
 use std::io::{self, BufRead, Read};
 

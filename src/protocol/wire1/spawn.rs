@@ -1,8 +1,8 @@
 //! The spawn request: for each program, a block of lines from `mcmd=spawn` to `endcmd`.
 
-use std::io::{self, BufRead};
+use std::io;
 
-use super::{REQUEST_LIMIT, read_line};
+use super::REQUEST_LIMIT;
 use crate::model::job::{Pairs, Program, Spawn};
 use crate::model::text;
 
@@ -46,6 +46,16 @@ fn add_pairs(request: &mut Vec<u8>, kind: &str, pairs: &Pairs) {
     }
 }
 
+/// Takes in a request line by line, from the one after its first.
+#[derive(Default)]
+pub struct SpawnReader {
+    spawn: Spawn,
+    /// `None` between two blocks.
+    block: Option<Block>,
+    size: usize,
+}
+
+#[derive(Default)]
 struct Block {
     program: Program,
     preput: Pairs,
@@ -54,62 +64,57 @@ struct Block {
     count: u32,
 }
 
-/// Reads all blocks of a request whose first line has been read.
-pub fn read_request(reader: &mut impl BufRead) -> io::Result<Spawn> {
-    let mut room = REQUEST_LIMIT;
-    let mut spawn = Spawn::default();
-    loop {
-        let block = read_block(reader, &mut room)?;
-        // MPICH 4.1 and later send the preput keys in the first block only, and earlier ones in each.
-        if spawn.preput.is_empty() {
-            spawn.preput = block.preput;
-        }
-        spawn.programs.push(block.program);
-        if block.number >= block.count {
-            return Ok(spawn);
-        }
-        if next_line(reader, &mut room)?.trim_ascii() != FIRST_LINE {
-            return Err(io::Error::other("a spawn request has fewer programs than its totspawns"));
-        }
+impl SpawnReader {
+    pub fn new() -> Self {
+        Self { block: Some(Block::default()), ..Self::default() }
     }
-}
 
-fn read_block(reader: &mut impl BufRead, room: &mut usize) -> io::Result<Block> {
-    let mut block = Block { program: Program::default(), preput: Vec::new(), number: 1, count: 1 };
-    loop {
-        let line = next_line(reader, room)?;
-        let Some(equals) = line.iter().position(|&byte| byte == b'=') else { return Ok(block) };
-        let name = String::from_utf8_lossy(&line[..equals]);
-        let value = line[equals + 1..].to_vec();
-        match name.trim_end_matches(|character: char| character.is_ascii_digit()) {
-            "nprocs" => block.program.processes = number(&name, &value)?,
-            "totspawns" => block.count = number(&name, &value)?,
-            "spawnssofar" => block.number = number(&name, &value)?,
-            "execname" => block.program.command = value,
-            "arg" => block.program.arguments.push(value),
-            "preput_key_" => block.preput.push((value, Vec::new())),
-            "preput_val_" => set_last_value(&mut block.preput, value),
-            "info_key_" => block.program.info.push((value, Vec::new())),
-            "info_val_" => set_last_value(&mut block.program.info, value),
-            _ => {}
-        }
-    }
-}
-
-/// The next line that is not blank, which takes its share of `room`.
-fn next_line(reader: &mut impl BufRead, room: &mut usize) -> io::Result<Vec<u8>> {
-    loop {
-        let Some(line) = read_line(reader, REQUEST_LIMIT)? else {
-            return Err(io::Error::other("a spawn request has no endcmd"));
-        };
-        let Some(rest) = room.checked_sub(line.len() + COST_PER_LINE) else {
+    /// Returns the request with its last line.
+    pub fn add_line(&mut self, line: &[u8]) -> io::Result<Option<Spawn>> {
+        self.size += line.len() + COST_PER_LINE;
+        if self.size > REQUEST_LIMIT {
             let limit = REQUEST_LIMIT >> 20;
             return Err(io::Error::other(format!("a spawn request passes the limit of {limit} MiB")));
-        };
-        *room = rest;
-        if !line.trim_ascii().is_empty() {
-            return Ok(line);
         }
+        if line.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        let Some(mut block) = self.block.take() else {
+            if line.trim_ascii() != FIRST_LINE {
+                return Err(io::Error::other("a spawn request has fewer programs than its totspawns"));
+            }
+            self.block = Some(Block::default());
+            return Ok(None);
+        };
+        if let Some(equals) = line.iter().position(|&byte| byte == b'=') {
+            block.add_field(&String::from_utf8_lossy(&line[..equals]), line[equals + 1..].to_vec())?;
+            self.block = Some(block);
+            return Ok(None);
+        }
+        // MPICH 4.1 and later send the preput keys in the first block only, and earlier ones in each.
+        if self.spawn.preput.is_empty() {
+            self.spawn.preput = block.preput;
+        }
+        self.spawn.programs.push(block.program);
+        Ok(if block.number.max(1) >= block.count { Some(std::mem::take(&mut self.spawn)) } else { None })
+    }
+}
+
+impl Block {
+    fn add_field(&mut self, name: &str, value: Vec<u8>) -> io::Result<()> {
+        match name.trim_end_matches(|character: char| character.is_ascii_digit()) {
+            "nprocs" => self.program.processes = number(name, &value)?,
+            "totspawns" => self.count = number(name, &value)?,
+            "spawnssofar" => self.number = number(name, &value)?,
+            "execname" => self.program.command = value,
+            "arg" => self.program.arguments.push(value),
+            "preput_key_" => self.preput.push((value, Vec::new())),
+            "preput_val_" => set_last_value(&mut self.preput, value),
+            "info_key_" => self.program.info.push((value, Vec::new())),
+            "info_val_" => set_last_value(&mut self.program.info, value),
+            _ => {}
+        }
+        Ok(())
     }
 }
 
@@ -138,6 +143,9 @@ mod tests {
         };
         let second = Program { command: b"b".to_vec(), processes: 1, ..Program::default() };
         let spawn = Spawn { programs: vec![first, second], preput: pairs };
-        assert_eq!(read_request(&mut &request(&spawn)[FIRST_LINE.len() + 1..]).unwrap(), spawn);
+        let mut reader = SpawnReader::new();
+        let lines = request(&spawn);
+        let mut lines = lines.split(|&byte| byte == b'\n').skip(1);
+        assert_eq!(lines.find_map(|line| reader.add_line(line).unwrap()), Some(spawn));
     }
 }

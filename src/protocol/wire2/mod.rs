@@ -4,9 +4,9 @@
 
 mod reply;
 mod request;
-pub mod spawn;
+pub(crate) mod spawn;
 
-use std::io::{self, BufRead};
+use std::io;
 
 pub use self::reply::Reply;
 pub use self::request::Request;
@@ -31,19 +31,14 @@ impl Dialect {
     }
 }
 
-/// Reads a message, without its length. `None` is the end of the stream, or the `cmd=init` line of a next
-/// client, which stays unread.
-pub fn read_message(reader: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
-    if matches!(reader.fill_buf()?, [] | [b'c', ..]) {
-        return Ok(None);
-    }
-    let mut digits = [0; LENGTH_DIGITS];
-    reader.read_exact(&mut digits)?;
+/// Takes a message, without its length, from the front of `input`, unless part of it has yet to arrive.
+pub fn take_message<'a>(input: &mut &'a [u8]) -> io::Result<Option<&'a [u8]>> {
+    let Some((digits, rest)) = input.split_at_checked(LENGTH_DIGITS) else { return Ok(None) };
     // MPICH pads it on the left, and Slurm on the right.
-    let Some(length) = text::number::<usize>(&digits) else {
+    let Some(length) = text::number::<usize>(digits) else {
         return Err(io::Error::other(format!("it sent {} for a PMI-2 request's length", quoted(digits))));
     };
-    let mut message = vec![0; length];
-    reader.read_exact(&mut message)?;
+    let Some((message, rest)) = rest.split_at_checked(length) else { return Ok(None) };
+    *input = rest;
     Ok(Some(message))
 }

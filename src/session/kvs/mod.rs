@@ -16,17 +16,14 @@ use std::sync::Arc;
 use parking_lot::{MappedRwLockReadGuard, Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
 use self::asking::Asker;
-use self::groups::Positions;
 use self::store::{Stamp, Store};
+use super::limits::DEAD_PROCESSES_KEY;
 use crate::backend::{Backend, Exchange, Keys, Objects};
 use crate::model::error::{Error, Result};
+use crate::model::group::{PutStream, ReceivedPuts};
 use crate::model::{record, text};
 use crate::node::Node;
 
-/// A thousand times what an MPI library puts.
-const OUTGOING_LIMIT: usize = 128 << 20;
-/// Hydra changes it between barriers.
-const DEAD_PROCESSES_KEY: &[u8] = b"PMI_dead_processes";
 const MOST_GUESSES: usize = 3;
 
 pub struct Kvs {
@@ -51,10 +48,8 @@ struct SingleReads {
 #[derive(Default)]
 struct State {
     store: Store,
-    outgoing: Vec<u8>,
-    /// The puts that the barrier in progress carries.
-    passing: Arc<Vec<u8>>,
-    positions: Positions,
+    puts: PutStream,
+    received: ReceivedPuts,
     started: u32,
     completed: u32,
     /// The barriers, oldest first, with puts that the store may lack. What the launcher or a parent put
@@ -128,23 +123,18 @@ impl Kvs {
 
     pub fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
         let state = &mut *self.state.write();
-        let length_before = state.outgoing.len();
-        if length_before + key.len() + value.len() > OUTGOING_LIMIT {
-            return Err(Error::no_memory(
-                "this rank's puts since the last barrier pass the limit of 128 MiB",
-            ));
-        }
-        record::append(&mut state.outgoing, key, value)?;
+        let length_before = state.puts.outgoing().len();
+        state.puts.append(key, value)?;
         let stored = state.store.set(Stamp { barrier: state.started + 1, rank: self.rank }, key, Some(value));
         if stored.is_err() {
-            state.outgoing.truncate(length_before);
+            state.puts.truncate(length_before);
         }
         stored
     }
 
     /// The puts that the next barrier will carry, as records.
     pub fn outgoing(&self) -> Vec<u8> {
-        self.state.read().outgoing.clone()
+        self.state.read().puts.outgoing().to_vec()
     }
 
     pub fn barriers_started(&self) -> u32 {
@@ -160,7 +150,7 @@ impl Kvs {
         let failure = self.barrier_failure.lock();
         match &*failure {
             Some(error) => Err(error.clone()),
-            None => Ok(Barrier { kvs: self, number: self.barriers_started() + 1, failure }),
+            None => Ok(Barrier { kvs: self, number: self.barriers_started() + 1, carried: 0, failure }),
         }
     }
 
@@ -320,6 +310,8 @@ impl Kvs {
 pub struct Barrier<'a> {
     kvs: &'a Kvs,
     pub number: u32,
+    /// The length of this rank's puts.
+    carried: usize,
     failure: MutexGuard<'a, Option<Error>>,
 }
 
@@ -329,8 +321,8 @@ impl Barrier<'_> {
         let Self { kvs, number, .. } = *self;
         let mut state = kvs.state.write();
         state.started = number;
-        let object = Arc::new(std::mem::take(&mut state.outgoing));
-        state.passing = object.clone();
+        let object = state.puts.begin_barrier().to_vec();
+        self.carried = object.len();
         drop(state);
         let passed =
             kvs.backend.barrier(number, &object, &mut |rank, object| kvs.receive(number, rank, object));
@@ -345,8 +337,7 @@ impl Barrier<'_> {
         completed?;
         let mut state = self.kvs.state.write();
         state.completed = self.number;
-        state.positions.uncarried += state.passing.len() as u64;
-        state.passing = Arc::default();
+        state.puts.end_barrier(self.carried);
         match self.kvs.backend.exchange() {
             Exchange::Delivered => {}
             Exchange::ByRank(_) => state.unread.push(self.number),

@@ -6,9 +6,8 @@ use std::hash::{Hash, Hasher};
 
 use crate::model::error::{Error, Result};
 use crate::node::table::{Table, WORTH_KEEPING};
+use crate::session::limits::STORE_MAX;
 
-/// Over a million ranks' worth of four full values each.
-const SIZE_LIMIT: u64 = 4 << 30;
 /// A get may have to search them all.
 const MOST_TABLES: usize = 16;
 
@@ -168,7 +167,7 @@ impl Store {
     pub fn set(&mut self, stamp: Stamp, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         let entry = Entry::new(stamp, key, value)?;
         let size = self.size + entry.0.len() as u64;
-        if size > SIZE_LIMIT {
+        if size > STORE_MAX {
             return Err(Error::no_memory("the job's keys and values pass the limit of 4 GiB in one rank"));
         }
         self.entries.try_reserve(1)?;

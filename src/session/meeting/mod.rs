@@ -24,8 +24,10 @@ use super::Session;
 use crate::backend::group::{GroupBarrier, Survey};
 use crate::backend::{Backend, Sink};
 use crate::model::error::{Error, Result};
-use crate::model::text::{quoted, short_hash, stable_hash};
+use crate::model::group::GroupId;
+use crate::model::text::{quoted, short_hash};
 use crate::node::shared_dir;
+use crate::observe::advice;
 use crate::observe::call::Call;
 use crate::observe::watchdog::Scope;
 use crate::settings::Settings;
@@ -35,8 +37,8 @@ pub struct Meetings {
     has_name_service: OnceCell<bool>,
     has_group_barriers: OnceCell<bool>,
     memory: Memory,
-    /// How many barriers each group has begun, by [`group_id`].
-    barriers: Mutex<HashMap<u128, u64>>,
+    /// How many barriers each group has begun.
+    barriers: Mutex<HashMap<GroupId, u64>>,
     first_deadline: Option<Duration>,
 }
 
@@ -53,16 +55,11 @@ impl Meetings {
     }
 }
 
-/// Stands for the sorted `members` together with `tag`.
-pub(super) fn group_id(members: &[u32], tag: &[u8]) -> u128 {
-    stable_hash(&[format!("{members:?}").as_bytes(), tag].concat())
-}
-
 impl Session {
     /// Whether a barrier of any subset of the job will work. All ranks get the same answer.
     pub fn has_group_barriers(&self, call: &Call<'_>) -> bool {
         *self.meetings.has_group_barriers.get_or_init(|| {
-            if self.backend().forwards_group_barriers() {
+            if self.backend().is_behind_run() {
                 return self.backend().has_group_barriers();
             }
             if self.job.size == 1 || self.backend().has_group_barriers() {
@@ -92,17 +89,20 @@ impl Session {
         object: &[u8],
         delivered: Sink<'_>,
     ) -> Result<()> {
-        const ADVICE: &str = "Some ranks of the group have not reached it, or wait with another tag";
         let backend = self.backend();
         let mut board = None;
-        if !backend.forwards_group_barriers() && !backend.has_group_barriers() {
+        if !backend.is_behind_run() && !backend.has_group_barriers() {
             board = Some(self.board_of_group(call, members)?);
         }
         let mut watch = None;
-        if backend.reports_stalls() {
+        if backend.is_behind_run() {
             call.enter(None);
         } else {
-            watch = Some(call.blocking(self.wait(format!("with tag {}", quoted(tag)), Scope::Node, ADVICE)));
+            watch = Some(call.blocking(self.wait(
+                format!("with tag {}", quoted(tag)),
+                Scope::Node,
+                advice::GROUP,
+            )));
         }
         let rank = self.job.rank;
         let survey = Survey::new(watch.as_ref(), self.meetings.first_deadline, members, rank);
@@ -119,12 +119,12 @@ impl Session {
     }
 
     fn name_next_barrier(&self, members: &[u32], tag: &[u8]) -> String {
-        let group = group_id(members, tag);
+        let group = GroupId::new(members, tag);
         let mut barriers = self.meetings.barriers.lock();
         let count = barriers.entry(group).or_default();
         *count += 1;
         // Jobs that one launcher has spawned share its name service.
-        format!("group{}-{count}", short_hash(&[&group.to_le_bytes(), &self.job.name[..]].concat()))
+        format!("group{}-{count}", short_hash(&[&group.to_bytes(), &self.job.name[..]].concat()))
     }
 
     fn board_of_group(&self, call: &Call<'_>, members: &[u32]) -> Result<&dyn Board> {

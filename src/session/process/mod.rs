@@ -1,6 +1,6 @@
 //! A process and its one session at a time: init, finalize and abort.
 
-mod program;
+mod wrapper;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,7 +21,7 @@ use crate::observe::call::Call;
 use crate::observe::late::hosts::Hosts;
 use crate::observe::trace::Arg;
 use crate::observe::watchdog::{ENDING_LIMIT, Peers, Scope, Wait, Watch};
-use crate::observe::{Observer, pause};
+use crate::observe::{Observer, advice, pause};
 use crate::settings::Settings;
 use crate::sys;
 use crate::sys::kill_timer::KillTimer;
@@ -107,37 +107,29 @@ impl Process {
         sys::fork::set_connected(true);
         call.enter(None);
         let status = &self.observer.status;
-        status.open(self.observer.identity.place());
-        self.observer.finder.start();
-        if !status.is_wrapper() && pause::is_asked(&self.observer.settings, &self.observer.identity) {
-            pause::hold_this_process(&self.observer.identity);
+        if !status.is_wrapper() {
+            self.begin_record();
+            if pause::is_asked(&self.observer.settings, &self.observer.identity) {
+                pause::hold_this_process(&self.observer.identity);
+            }
         }
 
-        let backend = "choosing a back end";
-        let watch = call.blocking(Wait {
-            detail: String::new(),
-            backend,
-            scope: Scope::Node,
-            advice: ADVICE,
-            job: None,
-            missing_members: Vec::new(),
-        });
+        let watch = call.blocking(Wait::new("choosing a back end", Scope::Node, ADVICE));
         let joined = self.join(&life_cycle.history, &watch);
         watch.end(joined.is_ok());
         if joined.is_err() {
-            self.observer.watchdog.stop();
-            self.observer.finder.stop();
             status.set_stage(Stage::InitFailed);
-            status.close();
+            self.end_record();
         }
         match joined {
             Ok(session) => {
                 life_cycle.history.has_joined = true;
                 *self.job.lock() = Some(session.handle.clone());
-                *self.session.write() = Some(session);
                 if !status.is_wrapper() {
-                    self.program_has_begun();
+                    status.set_stage(Stage::Initialized);
+                    self.watch_start_up(&session);
                 }
+                *self.session.write() = Some(session);
                 Ok(())
             }
             Err(Failure::NoBackend(error)) => {
@@ -151,6 +143,29 @@ impl Process {
         }
     }
 
+    fn begin_record(&self) {
+        self.observer.status.open(self.observer.identity.place());
+        self.observer.finder.start();
+    }
+
+    fn watch_start_up(&self, session: &Session) {
+        let has_neighbours = session.node.ranks().is_some_and(|ranks| ranks.len() > 1);
+        if has_neighbours && !session.backend().is_behind_run() {
+            self.observer.watchdog.watch_start_up(session.wait(
+                String::new(),
+                Scope::StartUp,
+                advice::START_UP,
+            ));
+        }
+    }
+
+    /// Leaves no thread of ours behind.
+    pub fn end_record(&self) {
+        self.observer.watchdog.stop();
+        self.observer.finder.stop();
+        self.observer.status.close();
+    }
+
     fn join(&self, history: &History, watch: &Watch<'_>) -> Result<Session, Failure> {
         let Observer { identity, tracer, status, finder, .. } = &self.observer;
         let chosen = select::connect(&self.observer, history, watch)?;
@@ -160,7 +175,7 @@ impl Process {
         tracer.follow_rank();
         tracer.joined(&job.name, chosen.name, chosen.file.as_deref());
         let session = Session::new(chosen, &self.observer, self.is_closing.clone()).map_err(Failure::Init)?;
-        if session.backend().reports_stalls() {
+        if session.backend().is_behind_run() {
             finder.stop();
             status.withdraw();
         } else {
@@ -193,11 +208,9 @@ impl Process {
         watch.end(result.is_ok());
         *self.job.lock() = None;
         if !self.observer.status.is_wrapper() {
-            self.program_has_finalized();
+            self.observer.status.set_stage(Stage::Finalized);
         }
-        self.observer.watchdog.stop();
-        self.observer.finder.stop();
-        self.observer.status.close();
+        self.end_record();
         sys::fork::set_connected(false);
         result
     }
@@ -238,7 +251,7 @@ impl Process {
     /// Ends the job with `code`, and prints nothing.
     pub fn end_job(&self, code: i32, message: &[u8]) -> ! {
         let _deadline = begin_ending();
-        self.observer.status.discard();
+        self.observer.watchdog.prepare_to_end_job();
         let job = self.job.lock().clone();
         match job {
             Some(job) => job.end(exit_status(code), message),

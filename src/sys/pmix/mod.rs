@@ -3,9 +3,10 @@
 mod arguments;
 mod client;
 mod functions;
+pub mod handover;
 mod info_list;
 mod job_upcalls;
-pub mod replies;
+pub(crate) mod replies;
 mod server;
 pub mod types;
 mod upcalls;

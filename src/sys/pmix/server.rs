@@ -1,12 +1,13 @@
 //! PMIx's server calls, for one job.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::net::SocketAddr;
 use std::{ptr, slice};
 
 use super::functions::{Result, functions};
 use super::types::{self, Info, Proc, Value};
 use super::upcalls::{self, HOST, Host};
-use super::{InfoList, Upcall, job_upcalls};
+use super::{InfoList, Upcall, handover, job_upcalls};
 use crate::sys::loader::Library;
 use crate::sys::queue::Queue;
 
@@ -61,6 +62,7 @@ impl Server {
         handle: impl Fn(Upcall) + Send + Sync + 'static,
     ) -> Result<Self> {
         _ = HOST.set(Host { namespace: namespace.to_vec(), handle: Box::new(handle) });
+        handover::turn_on();
         let functions = Functions::resolve(library);
         let options = options.as_slice();
         // SAFETY: libpmix copies the module, whose slots have the types of its header, or ignore trailing
@@ -112,8 +114,14 @@ impl Server {
         .check()
     }
 
-    /// The `NAME=value` entries by which `rank` finds this server.
-    pub fn variables(&self, rank: u32) -> Result<Vec<Vec<u8>>> {
+    /// Where libpmix listens. Its variables for a client tell, as in `NAME;tcp4://127.0.0.1:4000`.
+    pub fn port(&self, local_rank: u32) -> Option<SocketAddr> {
+        let variables = self.variables(local_rank).ok()?;
+        let uri = variables.iter().find(|variable| variable.starts_with(b"PMIX_SERVER_URI4"))?;
+        String::from_utf8_lossy(uri).rsplit_once("://")?.1.parse().ok()
+    }
+
+    fn variables(&self, rank: u32) -> Result<Vec<Vec<u8>>> {
         let mut list: *mut *const c_char = ptr::null_mut();
         // SAFETY: libpmix makes a list that ends with NULL, all from malloc, which is then ours.
         unsafe {

@@ -31,6 +31,7 @@ pub const UINT8: u16 = 12;
 pub const UINT16: u16 = 13;
 pub const UINT32: u16 = 14;
 pub const UINT64: u16 = 15;
+pub const STATUS: u16 = 20;
 pub const PROC: u16 = 22;
 pub const INFO: u16 = 24;
 pub const BYTE_OBJECT: u16 = 27;
@@ -182,7 +183,7 @@ impl Value {
             match (*value).kind {
                 BOOL | INT8 | UINT8 | PERSIST => Datum::Number((*value).data.flag.into()),
                 INT16 | UINT16 => Datum::Number((*value).data.uint16.into()),
-                INT | INT32 | UINT | UINT32 | PROC_RANK => Datum::Number((*value).data.int32.into()),
+                INT | INT32 | UINT | UINT32 | STATUS | PROC_RANK => Datum::Number((*value).data.int32.into()),
                 SIZE | INT64 | UINT64 => Datum::Number((*value).data.int64),
                 STRING | BYTE_OBJECT if (*value).data.string.is_null() => Datum::Bytes(Vec::new()),
                 STRING => Datum::Bytes(CStr::from_ptr((*value).data.string).to_bytes().to_vec()),

@@ -31,6 +31,8 @@ pub enum Upcall {
     Fence {
         ranks: Vec<u32>,
         data: Option<Vec<u8>>,
+        /// If not, libpmix has dropped a member that hung up.
+        is_whole: bool,
         reply: DataReply,
     },
     /// The same for a fence of several jobs, which does not collect.
@@ -171,16 +173,19 @@ pub(super) unsafe extern "C" fn fence(
     let (procs, infos, bytes) =
         unsafe { (procs.items(proc_count), infos.items(info_count), blob.items(size)) };
     let mut data = None;
+    let mut is_whole = true;
     for info in infos {
         // SAFETY: libpmix has filled the value.
-        if until_nul(&info.key) == b"pmix.collect" && unsafe { Value::copy(&info.value) } != Datum::Number(0)
-        {
-            data = Some(bytes.to_vec());
+        let is_zero = || unsafe { Value::copy(&info.value) } == Datum::Number(0);
+        match until_nul(&info.key) {
+            b"pmix.collect" if !is_zero() => data = Some(bytes.to_vec()),
+            b"pmix.loc.col.st" => is_whole = is_zero(),
+            _ => {}
         }
     }
     let reply = Reply { callback, state };
     let upcall = match ranks_of(procs) {
-        Some(ranks) => Upcall::Fence { ranks, data, reply },
+        Some(ranks) => Upcall::Fence { ranks, data, is_whole, reply },
         None if data.is_none() => Upcall::FenceOfJobs { peers: procs.iter().map(Peer::of).collect(), reply },
         None => return types::ERR_NOT_SUPPORTED,
     };

@@ -1,30 +1,29 @@
 //! The environment that the program gets.
 
+use std::net::SocketAddr;
+use std::os::fd::RawFd;
 use std::process::Command;
 
-use pmishim::front::table::Offer;
-use pmishim::launcher;
-use pmishim::observe::identity::Identity;
-use pmishim::settings;
+use pmishim::front::pmix;
+use pmishim::{launcher, settings};
 
-use super::offer::PmixServer;
-use crate::client::Client;
+use super::wrapper::Wrapper;
 use crate::{embedded, variables};
 
-/// Hides the launcher's variables, and points the program at our library.
-pub fn prepare(program: &mut Command, identity: &Identity, server: PmixServer) {
+pub enum Wire {
+    Descriptor(RawFd),
+    /// MPICH prefers `PMI_FD` even if that has been closed, so a program gets only one of the two.
+    Port(SocketAddr),
+}
+
+/// Hides the launcher's variables, and points the program at our library and at the ways in.
+pub fn prepare(program: &mut Command, wrapper: &Wrapper, wire: Option<Wire>, pmix: Option<SocketAddr>) {
+    let keeps_launchers_pmix = wrapper.facts.launchers_server.is_some();
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
-        if is_hidden(&text) || (server == PmixServer::Ours && launcher::is_pmix_contact(&text)) {
+        if is_hidden(&text) || (launcher::is_pmix_contact(&text) && !keeps_launchers_pmix) {
             program.env_remove(&name);
         }
-    }
-    if server == PmixServer::Launchers
-        && !launcher::is_known_to_open_mpi_4()
-        && !launcher::is_set("OMPI_MCA_schizo")
-    {
-        // That component would make a job of one of each rank.
-        program.env("OMPI_MCA_schizo", "^orte");
     }
     match embedded::unpacked() {
         Ok(folder) => {
@@ -32,26 +31,73 @@ pub fn prepare(program: &mut Command, identity: &Identity, server: PmixServer) {
                 program.env(setting.name, setting.applied());
             }
         }
-        Err(error) => identity.say(&format!("the program gets PMI_FD but no PMI library: {error}")),
+        Err(error) => {
+            wrapper.process.observer.identity.say(&format!("the program gets no PMI library: {error}"))
+        }
+    }
+    if let Some(address) = pmix {
+        if keeps_launchers_pmix {
+            redirect_launchers_pmix(program, address);
+        } else {
+            let rank = wrapper.process.observer.identity.place().rank;
+            pmix::variables::set(
+                program,
+                &wrapper.facts.pmix_namespace,
+                rank,
+                address,
+                wrapper.folder.as_deref(),
+            );
+        }
+        choose_mpich_client(program, wrapper, wire.is_some());
+    }
+    if let Some(wire) = wire {
+        offer_wire(program, wrapper, wire);
     }
 }
 
-/// An MPICH with several PMI clients uses the one that it was built to prefer, and version 5 refuses to
-/// start if it sees the variables of two.
-pub fn choose_mpich_client(
-    program: &mut Command,
-    offer: &Offer,
-    server: PmixServer,
-    client: Option<&Client>,
-) {
-    let has_a_choice = offer.pmix.is_some()
-        || server == PmixServer::Launchers
-        || client.is_some_and(|client| client.libpmix.is_some());
-    if has_a_choice && !launcher::is_set("MPIR_CVAR_PMI_VERSION") {
-        program.env("MPIR_CVAR_PMI_VERSION", if offer.wire { "1" } else { "x" });
+fn offer_wire(program: &mut Command, wrapper: &Wrapper, wire: Wire) {
+    let place = wrapper.process.observer.identity.place();
+    match wire {
+        Wire::Descriptor(descriptor) => program.env("PMI_FD", descriptor.to_string()),
+        Wire::Port(address) => {
+            program.env("PMI_PORT", address.to_string()).env("PMI_ID", place.rank.to_string())
+        }
+    };
+    program.env("PMI_RANK", place.rank.to_string()).env("PMI_SIZE", place.size.unwrap_or(1).to_string());
+    if wrapper.process.session().is_ok_and(|session| session.job.spawned) {
+        program.env("PMI_SPAWNED", "1");
     }
-    if !offer.wire && server == PmixServer::Ours && !launcher::is_set("MPIR_CVAR_PMI_DISABLE_GROUP") {
-        // It would take it for granted that some ranks can have a fence of their own.
+}
+
+/// The program reaches the launcher's server through our port, so that the agent knows who has begun.
+fn redirect_launchers_pmix(program: &mut Command, address: SocketAddr) {
+    for name in launcher::pmix::ADDRESS_VARIABLES {
+        if let Some((server, _)) = launcher::variable(name).as_deref().and_then(|uri| uri.rsplit_once(';')) {
+            program.env(name, format!("{server};tcp4://{address}"));
+        }
+    }
+    if launcher::open_mpi::is_orte(launcher::OWN) {
+        // The client may turn out to need our server, which has no other.
+        program.env("PMIX_SECURITY_MODE", "native");
+    }
+    if !launcher::is_known_to_open_mpi_4() && !launcher::is_set("OMPI_MCA_schizo") {
+        // That component would make a job of one of each rank.
+        program.env("OMPI_MCA_schizo", "^orte");
+    }
+}
+
+/// An MPICH with several PMI clients uses the one that it was built to prefer, and version 5 refuses to start if
+/// it sees the variables of two. One that has only PMIx turns to that by itself.
+fn choose_mpich_client(program: &mut Command, wrapper: &Wrapper, has_wire: bool) {
+    if !launcher::is_set("MPIR_CVAR_PMI_VERSION") {
+        program.env("MPIR_CVAR_PMI_VERSION", if has_wire { "1" } else { "x" });
+    }
+    // Under PMIx it takes for granted that some ranks can have a fence of their own. Wire servers have the name
+    // service for that, which is dear to try.
+    let lacks_groups = wrapper.process.session().is_ok_and(|session| {
+        session.backend_name() != "wire" && !session.has_group_barriers(&wrapper.process.observer.link_call())
+    });
+    if lacks_groups && !launcher::is_set("MPIR_CVAR_PMI_DISABLE_GROUP") {
         program.env("MPIR_CVAR_PMI_DISABLE_GROUP", "1");
     }
 }

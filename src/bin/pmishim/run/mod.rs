@@ -1,37 +1,46 @@
-//! `pmishim run`.
+//! `pmishim run`: the wrapper round one rank's program. It passes signals and the status through, and is the
+//! rank's link to the launcher. The node's [agent](pmishim::agent) serves the program.
 
-mod ending;
+mod arrival;
 mod environment;
+mod link;
 mod multi_prog;
 mod offer;
-mod silence;
+mod ports;
+mod wrapper;
 
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
-use std::sync::Arc;
 
-use pmishim::front::{self, Front, OWN_FAILURE, Service, Stage};
+use pmishim::agent::rendezvous;
 use pmishim::launcher;
-use pmishim::model::error::Error;
+use pmishim::model::error::{Error, Result};
+use pmishim::model::exit::{CANNOT_EXECUTE, NOT_FOUND, OWN_FAILURE};
 use pmishim::model::text::quoted;
-use pmishim::observe::identity::Identity;
+use pmishim::node::Node;
 use pmishim::observe::pause;
+use pmishim::protocol::agent::{Ending, Protocol};
 use pmishim::session::Process;
 use pmishim::settings::{Settings, TraceStyle};
 use pmishim::sys;
-use pmishim::sys::child::Child;
+use pmishim::sys::child::{Child, Ended};
 use pmishim::sys::startup::Inherited;
 
-use self::ending::{CANNOT_EXECUTE, NOT_FOUND};
-use self::offer::{PmixServer, Serve};
-use crate::client::{self, Kind};
+use self::arrival::Facts;
+use self::environment::Wire;
+use self::offer::{LaunchersServer, Serve};
+use self::ports::{PREFIX_COMES_AFTER_LAUNCHER, Ports};
+use self::wrapper::Wrapper;
 
 /// Run a program under any launcher, by serving it PMI or PMIx
 ///
-/// Joins the launcher's job and gives the program what it speaks: a PMIx server as Open MPI needs, or the
-/// PMI-1 and PMI-2 wire protocols on PMI_FD as MPICH, MVAPICH, Intel MPI and Flux do. A program that links or
-/// loads a PMI library is given pmishim's.
+/// Joins the launcher's job and offers the program every protocol: PMIx as Open MPI needs, and the PMI-1 and
+/// PMI-2 wire protocols as MPICH, MVAPICH, Intel MPI and Flux do. A program that links or loads a PMI library
+/// is given pmishim's.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -49,8 +58,8 @@ pub struct Options {
     #[arg(long, value_enum, default_value = "auto", value_name = "PROTOCOL")]
     serve: Serve,
     /// The program's number in a launch of several, for a launcher that does not tell it
-    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(i32).range(0..))]
-    appnum: Option<i32>,
+    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(..=i32::MAX as i64))]
+    appnum: Option<u32>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
@@ -59,94 +68,58 @@ pub struct Options {
 
 /// Returns the exit status.
 pub fn run(options: &Options, inherited: &Inherited) -> i32 {
+    if launcher::is_launcher_command(&options.command) {
+        let name = quoted(options.command[0].as_encoded_bytes());
+        crate::output::warn(&format!("{name} is a launcher. {PREFIX_COMES_AFTER_LAUNCHER}"));
+        return OWN_FAILURE;
+    }
     sys::process::use_one_malloc_arena();
+    exit_on_panic();
     let mut settings = Process::read_settings();
     if options.trace && settings.trace.is_none() {
         settings.trace = Some(TraceStyle::Text);
     }
-    let client = client::identify(&options.command);
-    let client = client.as_ref();
-    settings.appnum = options.appnum;
-    let (offer, server) = offer::choose(options.serve, client, &settings);
-    if server != PmixServer::Ours && offer::is_watched(&settings) {
-        say_that_it_is_not_watched(&options.command[0], &settings);
+    let serve = options.serve.for_command(&options.command);
+    let launchers_server = choose_launchers_server(serve, options, &settings);
+    let process = &*Box::leak(Box::new(Process::new(settings)));
+    process.become_wrapper();
+    if launchers_server.is_none() && arrival::join(process).is_err() {
+        return OWN_FAILURE;
     }
-    if server == PmixServer::LaunchersAlone {
-        return step_aside(&options.command, &settings, inherited);
-    }
-    settings.rank_connects_twice = offer.pmix.as_ref().is_some_and(|need| need.is_sure);
-    settings.appnum = options.appnum.or_else(multi_prog::appnum);
-    let process = Arc::new(Process::new(settings));
-    process.observer.status.become_wrapper();
-    exit_on_panic();
-    let Some(size) = join(&process) else { return OWN_FAILURE };
 
-    let service = Service {
-        process: process.clone(),
-        spawn_prefix: spawn_prefix(),
-        program_accepts_version_1_2: client
-            .is_some_and(|client| client.is_certain && client.kind == Kind::Mpich),
-    };
-    let mut fronts = match front::table::start_all(&service, &offer) {
-        Ok(fronts) => fronts,
-        Err(error) => fail(&process, OWN_FAILURE, &error.message),
-    };
-    let mut command = command_of(&options.command);
-    environment::prepare(&mut command, &process.observer.identity, server);
-    environment::choose_mpich_client(&mut command, &offer, server, client);
-    let child = start_program(&process, &options.command, command, &mut fronts, inherited);
-    let ended = match child.wait() {
-        Ok(ended) => ended,
-        Err(error) => fail(&process, OWN_FAILURE, &format!("cannot wait for the program: {error}")),
-    };
-    let status = ended.status;
-    process.observer.status.program_ended(status.into());
-    let mut stage = Stage::Silent;
-    for front in &mut fronts {
-        stage = stage.max(front.finish(ending::shell_status(status)));
-    }
-    // A rank that fails may end the job before rank 0 has spoken.
-    let identity = &process.observer.identity;
-    let speaks = identity.place().rank == 0 || (!status.success() && identity.reports_for_job());
-    if stage == Stage::Silent
-        && size > 1
-        && speaks
-        && (server == PmixServer::Ours || !client.is_some_and(offer::speaks_only_pmix))
-        && !ending::is_victim(&ended)
-        && let Some(explanation) = silence::explain(&options.command, client, &offer, status)
-    {
-        identity.say(&explanation);
-    }
-    ending::conclude(&process, size, stage, &ended)
+    let own_failure = |error: Error| -> ! { fail(process, OWN_FAILURE, &error.message) };
+    let node = launchers_server
+        .as_ref()
+        .map(arrival::node_before_joining)
+        .transpose()
+        .unwrap_or_else(|error| own_failure(error));
+    let wrapper =
+        attach(process, options, launchers_server, node.as_ref()).unwrap_or_else(|error| own_failure(error));
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]);
+    let programs_socket =
+        open_ways_in(wrapper, serve, &mut command).unwrap_or_else(|error| own_failure(error));
+    let child = start_program(process, command, inherited);
+    drop(programs_socket);
+    let ended = child
+        .wait()
+        .unwrap_or_else(|error| own_failure(Error::failed(format!("cannot wait for the program: {error}"))));
+
+    process.observer.status.program_ended(ended.status.into());
+    let ending = Ending { wait_status: ended.status.into_raw(), is_victim: is_victim(&ended) };
+    let has_used_pmi = wrapper.program_ended(ending);
+    leave(process, node, has_used_pmi, ending)
 }
 
-fn command_of(words: &[OsString]) -> Command {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    command
-}
-
-fn say_that_it_is_not_watched(program: &OsString, settings: &Settings) {
-    let identity = Identity::guess(settings);
-    if identity.place().rank == 0 {
-        identity.say(&format!(
-            "{} may spawn, so it is left to the launcher's PMIx server, where pmishim's settings do not reach it. \
-             `--serve pmix` serves it all the same",
-            quoted(program.as_encoded_bytes())
-        ));
+/// Only our own server can show its calls, or give another appnum.
+fn choose_launchers_server(serve: Serve, options: &Options, settings: &Settings) -> Option<LaunchersServer> {
+    if serve != Serve::Auto || settings.traces() || options.appnum.is_some() {
+        return None;
     }
+    LaunchersServer::find(settings)
 }
 
-/// Becomes the program, just as if the launcher had started it. Returns the exit status if that fails.
-fn step_aside(words: &[OsString], settings: &Settings, inherited: &Inherited) -> i32 {
-    let identity = Identity::guess(settings);
-    let program = quoted(words[0].as_encoded_bytes());
-    let error = inherited.signals.exec(&mut command_of(words));
-    identity.say(&format!("cannot run {program}: {error}"));
-    if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }
-}
-
-/// A server thread that died alone would leave the program waiting for its reply.
+/// A thread that died alone would leave the program waiting for its reply.
 fn exit_on_panic() {
     let print_message = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -155,58 +128,93 @@ fn exit_on_panic() {
     }));
 }
 
-/// Returns the job's size, or `None` after it has said why the job cannot be joined.
-fn join(process: &Arc<Process>) -> Option<u32> {
-    let joining = process.clone();
-    let init = move || _ = joining.observer.own_call("PMI_Init", |call| joining.init(call));
-    if launcher::cray::is_alps(launcher::OWN) {
-        // Cray's library may fork the node's other ranks, which get only the calling thread.
-        init();
-    } else {
-        // The back end's threads inherit that thread's mask, and so leave the signals to this one.
-        match sys::thread::spawn("pmishim-init", init) {
-            Ok(thread) => _ = thread.join(),
-            Err(error) => process.observer.identity.say(&Error::cannot_start("a thread", &error).message),
+/// `node` stands in for the session's, if the job has not been joined.
+fn attach(
+    process: &'static Process,
+    options: &Options,
+    launchers_server: Option<LaunchersServer>,
+    node: Option<&Node>,
+) -> Result<&'static Wrapper> {
+    let (path, pmix_namespace) = match (node, &launchers_server) {
+        (Some(node), Some(server)) => {
+            (rendezvous::socket_path(node, 0), server.namespace.clone().into_bytes())
         }
-    }
-    Some(process.session().ok()?.job.size)
+        _ => {
+            let session = process.session()?;
+            (
+                rendezvous::socket_path(&session.node, session.runs_in_between()),
+                arrival::own_namespace(process)?,
+            )
+        }
+    };
+    let facts =
+        Facts { appnum: options.appnum.or_else(multi_prog::appnum), launchers_server, pmix_namespace };
+    let (wrapper, channel) = Wrapper::attach(process, facts, path)?;
+    // From here on the agent watches.
+    process.observer.watchdog.stop();
+    sys::thread::spawn("pmishim-orders", || wrapper.follow_orders(channel))
+        .map_err(|error| Error::cannot_start("a thread", &error))?;
+    Ok(wrapper)
 }
 
-fn spawn_prefix() -> Vec<Vec<u8>> {
-    let ourselves = std::env::current_exe().unwrap_or_else(|_| "pmishim".into());
-    vec![ourselves.into_os_string().into_encoded_bytes(), b"run".to_vec(), b"--".to_vec()]
+/// Returns the program's end of `PMI_FD`, if it gets one.
+fn open_ways_in(
+    wrapper: &'static Wrapper,
+    serve: Serve,
+    command: &mut Command,
+) -> Result<Option<UnixStream>> {
+    if serve == Serve::Pmi {
+        return offer_descriptor(wrapper, command);
+    }
+    let ports = match Ports::open() {
+        Ok(ports) => ports,
+        // A PMIx client that finds no server is a job of one, which is then right.
+        Err(_)
+            if serve == Serve::Auto
+                && wrapper.process.session().is_ok_and(|session| session.job.size == 1) =>
+        {
+            return offer_descriptor(wrapper, command);
+        }
+        Err(error) => {
+            let message =
+                format!("cannot open a port on the loopback interface that only this user can use: {error}");
+            return Err(Error::failed(message).with_advice("`--serve pmi` needs none"));
+        }
+    };
+    let wire = if serve == Serve::Auto { Some(Wire::Port(ports.wire_address)) } else { None };
+    environment::prepare(command, wrapper, wire, Some(ports.pmix_address));
+    let launchers_server = wrapper.facts.launchers_server.as_ref().map(|server| server.address);
+    sys::thread::spawn("pmishim-ports", move || ports.serve(wrapper, launchers_server))
+        .map_err(|error| Error::cannot_start("a thread", &error))?;
+    Ok(None)
 }
 
-fn start_program(
-    process: &Process,
-    words: &[OsString],
-    mut command: Command,
-    fronts: &mut [Box<dyn Front>],
-    inherited: &Inherited,
-) -> Child {
-    for front in fronts.iter() {
-        front.configure(&mut command);
-    }
+fn offer_descriptor(wrapper: &Wrapper, command: &mut Command) -> Result<Option<UnixStream>> {
+    let (ours, programs) =
+        UnixStream::pair().map_err(|error| Error::cannot_start("the PMI server", &error))?;
+    wrapper.pass_to_agent(Protocol::WireOnDescriptor, None, ours.as_fd());
+    sys::socket::set_inheritable(programs.as_raw_fd(), true);
+    environment::prepare(command, wrapper, Some(Wire::Descriptor(programs.as_raw_fd())), None);
+    Ok(Some(programs))
+}
+
+fn start_program(process: &Process, mut command: Command, inherited: &Inherited) -> Child {
+    let name = command.get_program().as_encoded_bytes().to_vec();
     let is_paused = pause::is_asked(&process.observer.settings, &process.observer.identity);
     if is_paused {
         sys::debugger::stop_at_exec(&mut command);
     }
-    let child = match Child::spawn(&mut command, &inherited.signals) {
-        Ok(child) => child,
-        Err(error) => fail_to_start(process, &words[0], &error),
-    };
-    process.observer.program_started(child.id(), words[0].as_encoded_bytes());
+    let child = Child::spawn(&mut command, &inherited.signals)
+        .unwrap_or_else(|error| fail_to_start(process, &name, &error));
+    process.observer.program_started(child.id(), &name);
     if is_paused {
         pause::hold_program(&process.observer.identity, child.id());
-    }
-    for front in fronts {
-        front.program_started();
     }
     child
 }
 
-fn fail_to_start(process: &Process, program: &OsString, error: &io::Error) -> ! {
-    let program = quoted(program.as_encoded_bytes());
+fn fail_to_start(process: &Process, program: &[u8], error: &io::Error) -> ! {
+    let program = quoted(program);
     match error.raw_os_error() {
         Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => fail(
             process,
@@ -222,4 +230,30 @@ fn fail_to_start(process: &Process, program: &OsString, error: &io::Error) -> ! 
 fn fail(process: &Process, code: i32, message: &str) -> ! {
     process.observer.identity.say(message);
     process.end_job(code, b"")
+}
+
+/// Whether the launcher has told this rank to end.
+fn is_victim(ended: &Ended) -> bool {
+    let Some(sender) = ended.terminated_by else { return false };
+    match launcher::innermost_daemon() {
+        Some(daemon) => sender == daemon.pid,
+        // A sender of 0 is outside this process's PID namespace.
+        None => sender == 0 || sys::procfs::ancestors().any(|pid| pid == sender),
+    }
+}
+
+/// Ends as the program did.
+fn leave(process: &Process, node: Option<Node>, has_used_pmi: bool, ending: Ending) -> i32 {
+    let mut finalized = Ok(());
+    if process.session().is_ok() {
+        finalized = process.observer.own_call("PMI_Finalize", |call| process.finalize(call));
+    }
+    process.end_record();
+    if let Some(node) = node {
+        node.leave(has_used_pmi);
+    }
+    if let Some(signal) = ending.status().signal() {
+        sys::child::die_of(signal);
+    }
+    if ending.status().success() && finalized.is_err() { OWN_FAILURE } else { ending.shell_status() }
 }

@@ -8,17 +8,18 @@ use std::path::Path;
 
 use pmishim::launcher;
 use pmishim::model::ranks::RankSet;
+use pmishim::sys::procfs;
 
 /// Slurm's own, for a configuration.
 const SIZE_LIMIT: u64 = 60_000;
 
 /// One line of a configuration.
 struct Line {
-    appnum: i32,
+    appnum: u32,
     command: Vec<String>,
 }
 
-pub fn appnum() -> Option<i32> {
+pub fn appnum() -> Option<u32> {
     let task = launcher::slurm_claim()?;
     // A launcher inside the step has its own numbers.
     if launcher::guess().rank != task.rank || !launcher::claims().iter().all(|claim| claim.agrees_with(&task))
@@ -28,18 +29,14 @@ pub fn appnum() -> Option<i32> {
     let folder = launcher::variable("SLURM_SUBMIT_DIR")?;
     let text = read_small_file(&Path::new(&folder).join(launcher::variable("SLURM_JOB_NAME")?))?;
     if let Some(line) = line_of_rank(&text, task.rank) {
-        return Some(line.appnum);
+        return Some(line.appnum).filter(|_| is_this_task(&line.command));
     }
     // A script may have several steps. Those configurations that would start this very command must agree.
-    let mut arguments = Vec::new();
-    for argument in std::env::args_os().skip(1) {
-        arguments.push(argument.to_string_lossy().into_owned());
-    }
     let mut found = None;
     for name in names_in_script(&text)? {
         if let Some(configuration) = read_small_file(Path::new(&name))
             && let Some(line) = line_of_rank(&configuration, task.rank)
-            && ends_with(&line.command, &arguments)
+            && is_this_task(&line.command)
         {
             if found.is_some_and(|earlier| earlier != line.appnum) {
                 return None;
@@ -97,23 +94,44 @@ fn line_of_rank(text: &str, rank: u32) -> Option<Line> {
             return None;
         }
         if (ranks == "*" || ranks.parse::<RankSet>().ok()?.contains(rank)) && found.is_none() {
-            found = Some(Line { appnum: number as i32, command: command.to_vec() });
+            found = Some(Line { appnum: number as u32, command: command.to_vec() });
         }
     }
     found
 }
 
-/// Slurm puts numbers in place of `%t` and `%o`.
+/// Whether `command` has started this process, or a script that has. It may have more words in front, as `env`
+/// leaves no trace.
+fn is_this_task(command: &[String]) -> bool {
+    let scripts = procfs::ancestors().take_while(|&pid| !launcher::is_daemon(pid));
+    for pid in std::iter::once(std::process::id()).chain(scripts) {
+        let line = procfs::read(pid, "cmdline").unwrap_or_default();
+        // Split as a configuration's line is. The first word may be an interpreter, or a path found on `PATH`.
+        let words = lines_of(&String::from_utf8_lossy(&line).replace(['\0', '\n'], " ")).concat();
+        if words.len() > 1 && ends_with(command, &words[1..]) {
+            return true;
+        }
+    }
+    false
+}
+
 fn ends_with(command: &[String], arguments: &[String]) -> bool {
     let Some(start) = command.len().checked_sub(arguments.len()) else { return false };
-    command[start..].iter().zip(arguments).all(|(word, argument)| word == argument || word.contains('%'))
+    command[start..].iter().zip(arguments).all(|(word, argument)| is_same_word(word, argument))
+}
+
+/// Slurm puts numbers in place of `%t` and `%o`.
+fn is_same_word(word: &str, argument: &str) -> bool {
+    let without_digits = |text: &str| text.replace(|character: char| character.is_ascii_digit(), "");
+    let bare = word.replace("%t", "").replace("%o", "");
+    word == argument || (bare != word && without_digits(&bare) == without_digits(argument))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn appnum_in(text: &str, rank: u32) -> Option<i32> {
+    fn appnum_in(text: &str, rank: u32) -> Option<u32> {
         Some(line_of_rank(text, rank)?.appnum)
     }
 

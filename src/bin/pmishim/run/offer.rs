@@ -1,132 +1,94 @@
-//! Which protocols the program is offered, and by whom.
+//! Which ways in the program is offered, and whose PMIx server is behind them. No file of the program is read.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::Path;
 
 use pmishim::backend::provider::Evidence;
-use pmishim::backend::table;
-use pmishim::front::pmix::Need;
-use pmishim::front::table::Offer;
-use pmishim::launcher::{self, OWN, is_known_to_open_mpi_4, is_set, open_mpi};
-use pmishim::settings::Settings;
-
-use crate::client::{Client, Kind};
+use pmishim::backend::{pmix, table};
+use pmishim::launcher::{self, Family};
+use pmishim::settings::{SPAWN_VARIABLE, Settings};
+use pmishim::sys::procfs;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Serve {
-    /// What the program speaks, or both if that cannot be told
+    /// Every protocol: PMI-1 and PMI-2 on PMI_PORT, and PMIx
     Auto,
-    /// The PMI-1 and PMI-2 wire protocols
+    /// PMI-1 and PMI-2 on PMI_FD
     Pmi,
-    /// PMIx
+    /// PMIx, by pmishim's own server
     Pmix,
 }
 
-/// What our own fronts offer, and whose PMIx server the program gets.
-pub fn choose(serve: Serve, client: Option<&Client>, settings: &Settings) -> (Offer, PmixServer) {
-    let mut offer = choose_protocols(serve, client);
-    let server = if serve == Serve::Auto { choose_server(client, settings) } else { PmixServer::Ours };
-    if server != PmixServer::Ours {
-        offer.pmix = None;
+impl Serve {
+    /// A Flux instance can use no port, and up to 0.81 it hands the variables of a PMIx server on to its own jobs.
+    pub fn for_command(self, words: &[OsString]) -> Self {
+        let starts_flux = |pair: &[OsString]| {
+            Path::new(&pair[0]).file_name().is_some_and(|name| name == "flux")
+                && (pair[1] == "start" || pair[1] == "broker")
+        };
+        if self == Self::Auto && words.windows(2).any(starts_flux) { Self::Pmi } else { self }
     }
-    (offer, server)
 }
 
-fn choose_protocols(serve: Serve, client: Option<&Client>) -> Offer {
-    let need = Need {
-        is_sure: serve == Serve::Pmix || client.is_some_and(speaks_only_pmix),
-        may_be_partial: !client.is_some_and(|client| client.kind.is_mpi()),
-        own_library: client.and_then(|client| client.libpmix.clone()),
+/// The PMIx server of an mpirun or of jsrun, which offers more than ours: shared memory with spawned jobs, and
+/// word of failed ranks.
+///
+/// It may admit one connection for each rank. So the wrapper joins the job only when the program turns out to
+/// need that, and until then goes by the launcher's variables.
+pub struct LaunchersServer {
+    pub address: SocketAddr,
+    pub namespace: String,
+    pub rank: u32,
+    pub size: u32,
+    pub local_rank: u32,
+    pub local_size: u32,
+}
+
+impl LaunchersServer {
+    /// `None` under a launcher that has none, or none better than ours.
+    pub fn find(settings: &Settings) -> Option<Self> {
+        let claim = *launcher::claims()
+            .first()
+            .filter(|claim| matches!(claim.family, Family::OpenMpi | Family::Jsm))?;
+        // A program learns from its environment that it was spawned, and only the session can tell us.
+        if launcher::has_slurms_pmix() || launcher::is_set(SPAWN_VARIABLE) || !is_first_choice(settings) {
+            return None;
+        }
+        Some(Self {
+            address: launcher::pmix::server_address(launcher::OWN)?.rsplit_once("://")?.1.parse().ok()?,
+            namespace: launcher::variable("PMIX_NAMESPACE")?,
+            rank: claim.rank,
+            size: claim.size?,
+            local_rank: claim.local_rank?,
+            local_size: claim.local_size?,
+        })
+    }
+
+    /// Whether it is to serve `client`. If so, that has the task's place in it from now on.
+    pub fn admits(client: Option<u32>) -> bool {
+        // Under the mpirun of Open MPI 4, later versions get the wrong neighbours on all hosts but mpirun's own.
+        let has_loaded = |prefix| client.is_some_and(|pid| loaded_library(pid, prefix).is_some());
+        if launcher::open_mpi::is_orte(launcher::OWN)
+            && has_loaded("libopen-pal")
+            && !has_loaded("libopen-rte")
+        {
+            return false;
+        }
+        pmix::lend_tasks_place()
+    }
+}
+
+/// Whether the PMIx back end is the one that this process would join through.
+fn is_first_choice(settings: &Settings) -> bool {
+    let is_offered = |name: &&&str| {
+        table::provider(name).is_some_and(|backend| matches!(backend.evidence(settings), Evidence::Found(_)))
     };
-    match (serve, client) {
-        (Serve::Pmi, _) => Offer { wire: true, pmix: None },
-        (Serve::Pmix, _) => Offer { wire: false, pmix: Some(need) },
-        // MPICH 5 refuses PMI_SIZE beside PMIX_NAMESPACE.
-        (_, Some(client)) if is_mpich_on_pmix(client) => Offer { wire: false, pmix: Some(need) },
-        (_, Some(client)) if has_no_use_for_pmix(client) => Offer { wire: true, pmix: None },
-        _ => Offer { wire: true, pmix: Some(need) },
-    }
+    settings.backends.iter().find(is_offered) == Some(&"pmix")
 }
 
-pub fn speaks_only_pmix(client: &Client) -> bool {
-    match client.kind {
-        Kind::OpenMpi { .. } => !is_set_up_for_libpmi(client),
-        Kind::PmixClient => client.is_certain,
-        _ => is_mpich_on_pmix(client),
-    }
-}
-
-fn has_no_use_for_pmix(client: &Client) -> bool {
-    match client.kind {
-        // Its own jobs would inherit the variables of our server.
-        Kind::Flux => true,
-        Kind::OpenMpi { .. } => is_set_up_for_libpmi(client),
-        kind => client.is_certain && !kind.needs_pmix(),
-    }
-}
-
-fn is_mpich_on_pmix(client: &Client) -> bool {
-    let version = client.environment.variable("MPIR_CVAR_PMI_VERSION").unwrap_or_default();
-    let has_chosen_pmix = client.libpmix.is_some() && (version == "x" || version == "pmix");
-    client.kind == Kind::PmixOnlyMpich || (client.kind == Kind::Mpich && has_chosen_pmix)
-}
-
-/// Whether the user has set Open MPI 4 up to load our library. Flux itself sets the same, with its own.
-fn is_set_up_for_libpmi(client: &Client) -> bool {
-    let component = client.environment.variable("OMPI_MCA_pmix").unwrap_or_default();
-    let is_chosen =
-        ["flux", "s1", "s2"].iter().any(|name| component == *name && client.has_pmix_component(name));
-    let pretends_to_be_flux = client.environment.has("FLUX_JOB_ID") && !is_set("FLUX_TASK_RANK");
-    is_chosen || (pretends_to_be_flux && client.has_pmix_component("flux"))
-}
-
-/// Whose PMIx server the program gets, if it wants one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PmixServer {
-    Ours,
-    Launchers,
-    /// The same, and the program needs nothing else of us.
-    LaunchersAlone,
-}
-
-/// A launcher's own server offers more than ours: shared memory with spawned jobs, and word of failed ranks.
-/// Slurm's offers none of that. The ranks of a job may run different programs, and must all get the same server.
-fn choose_server(client: Option<&Client>, settings: &Settings) -> PmixServer {
-    // The last question walks the process tree.
-    if launcher::has_slurms_pmix()
-        || client.is_some_and(has_no_use_for_pmix)
-        || !launcher_offers_pmix(settings)
-    {
-        return PmixServer::Ours;
-    }
-    let client = client.filter(|client| speaks_only_pmix(client));
-    let is_one_program = !open_mpi::has_several_programs(OWN);
-    let needs_launcher = is_one_program && client.is_some_and(Client::may_reach_other_jobs);
-    if is_watched(settings) && !needs_launcher {
-        return PmixServer::Ours;
-    }
-    let starts_bare = client.is_some_and(|client| match client.kind {
-        Kind::OpenMpi { major: ..=4 } => is_known_to_open_mpi_4(),
-        // Under the mpirun of version 4 it gets the wrong neighbours, unless mpirun's own host has ranks.
-        Kind::OpenMpi { .. } => !is_known_to_open_mpi_4() || needs_launcher,
-        _ => true,
-    });
-    let is_certain = client.is_some_and(|client| client.is_certain);
-    // The store of PMIx 3 and 4 admits one connection for each rank: ours or the program's.
-    if launcher::pmix_admits_one_connection() {
-        let steps_aside = starts_bare && is_one_program && (is_certain || needs_launcher);
-        return if steps_aside { PmixServer::LaunchersAlone } else { PmixServer::Ours };
-    }
-    if starts_bare && is_certain { PmixServer::LaunchersAlone } else { PmixServer::Launchers }
-}
-
-fn launcher_offers_pmix(settings: &Settings) -> bool {
-    table::provider("pmix").is_some_and(|pmix| matches!(pmix.evidence(settings), Evidence::Found(_)))
-}
-
-/// Whether the user has asked for something that takes our server.
-pub fn is_watched(settings: &Settings) -> bool {
-    settings.trace.is_some()
-        || settings.trace_dir.is_some()
-        || settings.appnum.is_some()
-        || settings.timeout.is_some()
-        || (settings.stall.is_some() && is_set("PMISHIM_STALL"))
-        || is_set("PMISHIM_PAUSE")
+pub fn loaded_library(pid: u32, prefix: &str) -> Option<std::path::PathBuf> {
+    procfs::find_mapped_file(pid, |file| {
+        file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    })
 }

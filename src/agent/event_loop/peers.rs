@@ -1,0 +1,173 @@
+//! What the wrappers and the PMIx servers tell the agent, and what it means when one of them hangs up.
+
+use std::io;
+use std::path::Path;
+
+use super::{EventLoop, NodeLock, Role, Wrapper};
+use crate::agent::service::ClientId;
+use crate::front::call::ClientCall;
+use crate::front::wire::Conversation;
+use crate::launcher;
+use crate::model::text::short_hash;
+use crate::protocol::agent::{
+    self, Arrival, FromClient, FromWrapper, Function, Order, Protocol, Request, Stage,
+};
+use crate::sys::name_lock::NameLock;
+use crate::sys::resources;
+use crate::sys::socket::{Socket, peer_credentials};
+
+impl EventLoop {
+    pub(super) fn hear_wrapper(&mut self, id: ClientId, message: FromWrapper) -> io::Result<()> {
+        let Role::Wrapper(known_rank) = self.connections[&id].1 else { return Ok(()) };
+        match (message, known_rank) {
+            (FromWrapper::Arrived(arrival), None) => self.admit(id, arrival),
+            (_, None) => {}
+            (FromWrapper::Arrived(arrival), Some(_)) => {
+                self.connection(id).channel.take_descriptor();
+                self.note_arrival(arrival);
+            }
+            (FromWrapper::Responded { call, result }, Some(_)) => {
+                self.service.agent.link_responded(call, result)
+            }
+            (FromWrapper::Connected { protocol, pid }, Some(rank)) => {
+                self.catch_up_with(rank)?;
+                if let Some(socket) = self.connection(id).channel.take_descriptor() {
+                    self.admit_program(rank, protocol, pid, socket.into())?;
+                }
+            }
+            (FromWrapper::ConnectedToLauncher, Some(rank)) => self.service.agent.connect_to_launcher(rank),
+            (FromWrapper::ProgramEnded(ending), Some(rank)) => {
+                // Its last request may be a finalize, or an abort whose code counts.
+                self.catch_up_with(rank)?;
+                self.service.agent.program_ended(rank, ending);
+            }
+            (FromWrapper::EndingJob, Some(rank)) => {
+                self.service.agent.wrapper_ends_job(rank);
+                self.remove_scratch();
+            }
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, id: ClientId, arrival: Arrival) {
+        let rank = arrival.rank.number;
+        if self.wrappers.contains_key(&rank) {
+            self.connection(id).has_hung_up = true;
+            return;
+        }
+        self.note_arrival(arrival);
+        let folder = self.scratch.as_ref().ok().map(|scratch| scratch.path().into());
+        let (connection, role) = self.connections.get_mut(&id).expect("the connection is open");
+        *role = Role::Wrapper(Some(rank));
+        let pid = peer_credentials(&connection.channel.socket)
+            .map(|peer| peer.pid as u32)
+            .ok()
+            .filter(|&pid| pid != 0);
+        let stderr = connection.channel.take_descriptor();
+        self.wrappers.insert(rank, Wrapper { connection: id, pid, stderr, client_pid: None });
+        connection.send(&agent::encode(&Order::Start { folder }));
+    }
+
+    fn note_arrival(&mut self, arrival: Arrival) {
+        if let (NodeLock::NotNeeded, [first, _, ..]) = (&self.node_lock, &arrival.job.local_ranks[..]) {
+            let socket = self.path.as_deref().and_then(Path::file_name).unwrap_or_default().display();
+            let name =
+                format!("{} {first} {socket} {}", short_hash(&arrival.job.name), launcher::launch_token());
+            self.node_lock =
+                NameLock::take(&name).map_or(NodeLock::Taken, |lock| NodeLock::Held { _lock: lock });
+        }
+        self.service.agent.arrive(arrival);
+    }
+
+    fn admit_program(
+        &mut self,
+        rank: u32,
+        protocol: Protocol,
+        pid: Option<u32>,
+        socket: Socket,
+    ) -> io::Result<()> {
+        let is_connected = !self.programs_of(rank).is_empty() || self.pmix.is_connected(rank);
+        let is_in_use = is_connected && self.service.agent.stage(rank) == Stage::Initialized;
+        let Some(wrapper) = self.wrappers.get_mut(&rank) else { return Ok(()) };
+        if !is_in_use {
+            wrapper.client_pid = pid;
+        }
+        match protocol {
+            Protocol::Pmix { libraries } => {
+                self.begin_pmix(rank);
+                self.pmix.add_client(&self.service.agent, rank, socket, libraries)?;
+            }
+            // A program that a rank runs inherits its variables (Libensemble/libensemble#29).
+            _ if wrapper.client_pid != pid => {
+                let message =
+                    format!("a process is refused: another is rank {rank} already, and has not finalized");
+                self.send_order(rank, &Order::Log { is_warning: true, message });
+            }
+            wire => {
+                let conversation = Conversation::new(wire == Protocol::WireOnPort);
+                self.add(socket, Role::Program { rank, conversation, unread_replies: None });
+            }
+        }
+        Ok(())
+    }
+
+    fn begin_pmix(&mut self, rank: u32) {
+        const NO_CLIENT: ClientId = 0;
+        self.service.start(
+            NO_CLIENT,
+            rank,
+            ClientCall::direct(None, Function::traced("PMIx_Init", &[]), Request::Init),
+        );
+        if let Err(error) = &self.scratch {
+            self.end_job(format!("there is no place for the PMIx server's files: {error}"));
+        } else if let NodeLock::Taken = self.node_lock {
+            self.end_job(format!(
+                "rank {rank} shares this node with ranks that do not use its PMIx server. All must see the same \
+                 /dev/shm: put `pmishim run` before a container's launcher"
+            ));
+        }
+    }
+
+    pub(super) fn hear_pmix_server(&mut self, id: ClientId, generation: u32, message: FromClient) {
+        match message {
+            FromClient::Call { id: call, rank, function, request } => {
+                self.service.start(id, rank, ClientCall::direct(call, function, request));
+            }
+            FromClient::Serving { library } => {
+                for rank in self.pmix.note_serving(&mut self.service.agent, generation) {
+                    self.send_order(
+                        rank,
+                        &Order::Log { is_warning: false, message: format!("serving PMIx with {library}") },
+                    );
+                }
+            }
+            FromClient::Broken { code, reason } => self.service.agent.end_job(code, Some(reason)),
+            FromClient::Deserted { reason } => self.service.agent.fence_deserted(reason),
+            FromClient::Warning { rank, message } => {
+                self.send_order(rank, &Order::Log { is_warning: true, message })
+            }
+        }
+    }
+
+    pub(super) fn close(&mut self, id: ClientId) {
+        let Some((_, role)) = self.connections.remove(&id) else { return };
+        self.service.forget(id);
+        match role {
+            Role::Wrapper(None) | Role::Program { unread_replies: None, .. } => {}
+            Role::Wrapper(Some(rank)) => {
+                self.service.agent.wrapper_gone(rank);
+                self.carry_out_outputs();
+                self.wrappers.remove(&rank);
+            }
+            Role::Program { unread_replies: Some(watch), .. } => self.service.agent.end_watch(watch),
+            Role::PmixServer { generation } => {
+                if self.pmix.note_death(&self.service.agent, generation) {
+                    self.end_job(format!(
+                        "this node's PMIx server has died. {}",
+                        resources::shortage_or("Was it killed?")
+                    ));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Waits for the sockets, and reads and writes them.
+
+use std::io::{self, BufRead};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::connection::Connection;
+use super::{EventLoop, Role};
+use crate::agent::service::ClientId;
+
+/// A sleep that runs far over means that the whole job was suspended. Short ones keep that from counting.
+const LONGEST_SLEEP: Duration = Duration::from_millis(500);
+
+impl EventLoop {
+    /// Returns the connections that have news.
+    pub(super) fn wait_for_news(&mut self) -> Vec<ClientId> {
+        let mut ids = Vec::new();
+        let mut sockets = Vec::new();
+        for (&id, (connection, role)) in &self.connections {
+            let events = connection.events(self.wants_input(id, connection, role));
+            if !events.is_empty() {
+                ids.push((id, events.contains(PollFlags::IN)));
+                sockets.push(PollFd::new(&connection.channel.socket, events));
+            }
+        }
+        sockets.extend(self.listener.as_ref().map(|listener| PollFd::new(listener, PollFlags::IN)));
+
+        let before = self.start.elapsed();
+        let sleep = self
+            .service
+            .agent
+            .next_deadline()
+            .map(|deadline| deadline.saturating_sub(before).min(LONGEST_SLEEP));
+        _ = rustix::event::poll(
+            &mut sockets,
+            sleep.and_then(|sleep| Timespec::try_from(sleep).ok()).as_ref(),
+        );
+        let slept = self.start.elapsed() - before;
+        if sleep.is_some() && slept > 2 * LONGEST_SLEEP {
+            self.start += slept;
+        }
+        let mut ready = Vec::new();
+        for ((id, wants_input), socket) in ids.into_iter().zip(&sockets) {
+            if wants_input && !socket.revents().is_empty() {
+                ready.push(id);
+            }
+        }
+        ready
+    }
+
+    /// A program has to wait while its replies, its trace or its requests pile up.
+    fn wants_input(&self, id: ClientId, connection: &Connection, role: &Role) -> bool {
+        let Role::Program { rank, .. } = role else { return true };
+        let wrapper = self.wrappers.get(rank).and_then(|wrapper| self.connections.get(&wrapper.connection));
+        if connection.is_slow_to_read() || wrapper.is_some_and(|(wrapper, _)| wrapper.is_slow_to_read()) {
+            return false;
+        }
+        !(self.service.is_held(id) && connection.is_far_ahead())
+    }
+
+    pub(super) fn accept_wrappers(&mut self) -> io::Result<()> {
+        while let Some(listener) = &self.listener {
+            match listener.accept() {
+                Ok((stream, _)) => self.add(OwnedFd::from(stream).into(), Role::Wrapper(None)),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether anything has come.
+    pub(super) fn receive(&mut self, id: ClientId) -> io::Result<bool> {
+        let Some((connection, role)) = self.connections.get_mut(&id) else { return Ok(false) };
+        let has_news = connection.receive()?;
+        match *role {
+            Role::Program { .. } => self.serve_program(id),
+            Role::Wrapper(_) => {
+                while let Some(message) = self.connection(id).take_message()? {
+                    self.hear_wrapper(id, message)?;
+                }
+            }
+            Role::PmixServer { generation } => {
+                while let Some(message) = self.connection(id).take_message()? {
+                    self.hear_pmix_server(id, generation, message);
+                }
+            }
+        }
+        if self.connection(id).has_hung_up {
+            self.close(id);
+        }
+        Ok(has_news)
+    }
+
+    /// Takes in all that the program of `rank` has sent so far, itself or through a PMIx server.
+    pub(super) fn catch_up_with(&mut self, rank: u32) -> io::Result<()> {
+        /// More than a socket holds. A child that the program has left behind could go on for ever.
+        const MOST_READS: usize = 256;
+        let mut ids = self.programs_of(rank);
+        for (&id, (_, role)) in &self.connections {
+            if matches!(role, Role::PmixServer { .. }) {
+                ids.push(id);
+            }
+        }
+        for id in ids {
+            for _ in 0..MOST_READS {
+                if !self.receive(id)? {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn serve_program(&mut self, id: ClientId) {
+        let Some((connection, Role::Program { rank, conversation, .. })) = self.connections.get_mut(&id)
+        else {
+            return;
+        };
+        let mut input = connection.channel.unread();
+        self.service.serve_wire(id, *rank, conversation, &mut input);
+        connection.channel.consume(connection.channel.unread().len() - input.len());
+    }
+
+    pub(super) fn flush(&mut self) {
+        const ADVICE: &str = "The program sends requests and does not read its replies";
+        for (connection, role) in self.connections.values_mut() {
+            connection.flush();
+            let Role::Program { rank, unread_replies, .. } = role else { continue };
+            if connection.has_unsent() && unread_replies.is_none() {
+                *unread_replies = Some(self.service.agent.watch(*rank, "a reply to the program", ADVICE));
+            } else if let Some(watch) = unread_replies.take_if(|_| !connection.has_unsent()) {
+                self.service.agent.end_watch(watch);
+            }
+        }
+    }
+}

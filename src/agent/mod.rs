@@ -1,0 +1,13 @@
+//! The agent: one process for each job on a node. It serves the programs of all the node's ranks, holds their
+//! keys, sees each rank come and go, and decides when a stall is reported and when the job must end.
+//!
+//! It has no connection to the launcher. What must cross nodes it asks of a rank's `pmishim run`, its wrapper.
+
+mod event_loop;
+pub mod rendezvous;
+pub mod service;
+mod state;
+
+pub use self::event_loop::serve;
+
+pub const SUBCOMMAND: &str = "agent";

@@ -1,0 +1,112 @@
+//! How a wrapper finds its node's agent, which the first wrapper to come starts.
+//!
+//! The agent's socket is in the node's private folder, so no other user can even connect.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use super::SUBCOMMAND;
+use super::state::Departure;
+use crate::model::error::{Error, Result};
+use crate::node::Node;
+use crate::protocol::agent::{self, Arrival, FromWrapper, Order};
+use crate::sys::channel::{self, Channel};
+use crate::sys::socket::Socket;
+use crate::sys::{daemon, resources};
+
+/// An agent ends with the last of its wrappers, which may be just as the next one connects.
+const MOST_ATTEMPTS: u32 = 20;
+
+/// A wrapper's end of its connection.
+pub struct Attachment {
+    pub channel: Channel,
+    /// The agent's, for the files of the program's MPI.
+    pub folder: Option<OsString>,
+}
+
+/// `None` for a rank that needs an agent of its own. Each `pmishim run` of a task has another, be it after the
+/// last or inside it, at a greater `depth`.
+pub fn socket_path(node: &Node, depth: u32) -> Option<PathBuf> {
+    Some(node.folder_path()?.join(format!("agent{}-{}-{depth}", agent::VERSION, node.session_number())))
+}
+
+/// Gives `action` a short path to the same socket, since an address holds only 107 bytes.
+fn by_short_path<T>(path: &Path, action: fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    let folder = File::open(path.parent().unwrap_or(path))?;
+    action(
+        Path::new("/proc/self/fd")
+            .join(folder.as_raw_fd().to_string())
+            .join(path.file_name().unwrap_or_default()),
+    )
+}
+
+pub fn attach(path: Option<&Path>, arrival: &Arrival) -> Result<Attachment> {
+    let cannot_start = |error: io::Error| Error::cannot_start("the node's agent", &error);
+    let connect = || by_short_path(path?, UnixStream::connect).ok();
+    for _ in 0..MOST_ATTEMPTS {
+        let mut stream = connect();
+        let mut lock = None;
+        if let (None, Some(path)) = (&stream, path) {
+            lock = File::create(path.with_extension("lock")).ok().filter(|file| file.lock().is_ok());
+            stream = connect();
+        }
+        if let Some(stream) = stream {
+            drop(lock);
+            match greet(stream, arrival) {
+                Some(attachment) => return Ok(attachment),
+                None => continue,
+            }
+        }
+        // The lock is held until the new agent listens, which it does before it answers.
+        let stream = start_agent(path).map_err(cannot_start)?;
+        return greet(stream, arrival).ok_or_else(|| {
+            Error::failed("the node's agent has died as it started")
+                .with_advice(&resources::shortage_or("Was it killed?"))
+        });
+    }
+    Err(Error::failed("the node's agent keeps hanging up. Another `pmishim run` may be this rank already"))
+}
+
+fn start_agent(path: Option<&Path>) -> io::Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut command = daemon::own_subcommand(SUBCOMMAND);
+    command.args(path).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    Ok(ours)
+}
+
+fn greet(stream: UnixStream, arrival: &Arrival) -> Option<Attachment> {
+    let mut channel = Channel::new(OwnedFd::from(stream).into());
+    announce(&channel.socket, arrival).ok()?;
+    match agent::read(&mut channel) {
+        Ok(Some(Order::Start { folder })) => Some(Attachment { channel, folder }),
+        _ => None,
+    }
+}
+
+pub fn announce(socket: &Socket, arrival: &Arrival) -> io::Result<()> {
+    let message = agent::encode(&FromWrapper::Arrived(arrival.clone()));
+    channel::send_with_descriptor(socket, &message, io::stderr().as_fd())
+}
+
+/// For the agent, while its first wrapper holds the lock.
+pub(super) fn listen(path: &Path) -> io::Result<UnixListener> {
+    _ = fs::remove_file(path);
+    let listener = by_short_path(path, UnixListener::bind)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// For the agent that a later wrapper of this node will start.
+pub(super) fn leave_departures(path: &Path, departures: &Vec<Departure>) {
+    _ = fs::write(path.with_extension("departures"), agent::encode(departures));
+}
+
+pub(super) fn earlier_departures(path: &Path) -> Vec<Departure> {
+    let bytes = fs::read(path.with_extension("departures")).unwrap_or_default();
+    agent::take(&mut &bytes[..]).ok().flatten().unwrap_or_default()
+}

@@ -1,0 +1,383 @@
+//! Each rank's arrival, its program's init, finalize and end, and what that end means for the job.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Agent, Caller, Wait, has_ended};
+use crate::model::error::{Error, Status};
+use crate::model::exit::{CANNOT_EXECUTE, NOT_FOUND, OWN_FAILURE};
+use crate::model::ranks::RankSet;
+use crate::observe::advice;
+use crate::protocol::agent::{Abort, Arrival, Ending, LinkRequest, Order, Progress, RankInfo, Stage};
+
+/// How long an abort waits for the program's status. The client exits at once, but a script may go on.
+const EXIT_LIMIT: Duration = Duration::from_secs(2);
+/// When a rank vanishes, its own status or its launcher may tell more than we can.
+const TIME_FOR_A_BETTER_CAUSE: Duration = Duration::from_secs(1);
+
+pub struct Rank {
+    pub info: RankInfo,
+    pub stage: Stage,
+    life: Life,
+    /// Whether its latest client is that of the launcher's own PMIx server.
+    is_launchers_client: bool,
+    pub barriers_reached: u32,
+    pub barriers_passed: u32,
+    /// What its status record says.
+    pub shown: Progress,
+}
+
+enum Life {
+    Running,
+    /// The program's exit status is to be the abort's code.
+    Aborting {
+        abort: Abort,
+        deadline: Duration,
+    },
+    /// The wrapper waits to hear what that means for the job.
+    Ended(Ending),
+    Left(Ending),
+    /// The wrapper has been killed, or is ending the job.
+    Gone,
+}
+
+/// Why the job is to be ended, unless something else ends it before the deadline.
+pub struct Failure {
+    code: i32,
+    message: String,
+    pub deadline: Duration,
+}
+
+/// A rank that has come and left. An agent hands these on if it ends before its node's other ranks have come.
+#[derive(Serialize, Deserialize)]
+pub struct Departure {
+    info: RankInfo,
+    stage: Stage,
+    ending: Ending,
+}
+
+impl Rank {
+    fn new(info: RankInfo, stage: Stage, life: Life) -> Self {
+        Self {
+            info,
+            stage,
+            life,
+            is_launchers_client: false,
+            barriers_reached: 0,
+            barriers_passed: 0,
+            shown: Progress::default(),
+        }
+    }
+
+    /// A client's exit handlers may still call PMI after its abort.
+    pub fn is_running(&self) -> bool {
+        matches!(self.life, Life::Running | Life::Aborting { .. })
+    }
+
+    pub fn has_wrapper(&self) -> bool {
+        !matches!(self.life, Life::Left(_) | Life::Gone)
+    }
+
+    /// Whether the launcher sees for itself how far the program has come, and so acts on its end.
+    fn is_launchers_concern(&self) -> bool {
+        !self.info.has_joined || self.is_launchers_client
+    }
+
+    fn ending(&self) -> Option<Ending> {
+        match self.life {
+            Life::Ended(ending) | Life::Left(ending) => Some(ending),
+            _ => None,
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ending().is_some()
+    }
+
+    fn early_failure(&self) -> Option<Ending> {
+        self.ending().filter(|ending| self.stage == Stage::BeforeInit && !ending.status().success())
+    }
+
+    pub fn abort_deadline(&self) -> Option<Duration> {
+        if let Life::Aborting { deadline, .. } = self.life { Some(deadline) } else { None }
+    }
+}
+
+impl Agent {
+    /// A wrapper has come, or has joined its launcher after all.
+    pub fn arrive(&mut self, arrival: Arrival) {
+        if arrival.rank.has_joined || self.job.local_ranks.is_empty() {
+            self.job = arrival.job;
+        }
+        match self.ranks.get_mut(&arrival.rank.number) {
+            Some(rank) if rank.has_wrapper() => rank.info = arrival.rank,
+            _ => {
+                _ = self
+                    .ranks
+                    .insert(arrival.rank.number, Rank::new(arrival.rank, Stage::BeforeInit, Life::Running))
+            }
+        }
+    }
+
+    pub fn departures(&self) -> Vec<Departure> {
+        let mut departures = Vec::new();
+        for rank in self.ranks.values() {
+            if let Some(ending) = rank.ending() {
+                departures.push(Departure { info: rank.info.clone(), stage: rank.stage, ending });
+            }
+        }
+        departures
+    }
+
+    pub fn remember_departures(&mut self, departures: Vec<Departure>) {
+        for Departure { info, stage, ending } in departures {
+            self.ranks.insert(info.number, Rank::new(info, stage, Life::Left(ending)));
+        }
+    }
+
+    pub fn has_met_whole_node(&self) -> bool {
+        self.ranks.len() >= self.job.local_size as usize
+    }
+
+    /// Whether the launcher has said all that it will about each of the node's ranks.
+    pub fn knows_whole_node(&self) -> bool {
+        self.has_met_whole_node()
+            && self.ranks.values().all(|rank| rank.info.has_joined || !rank.is_running())
+    }
+
+    pub fn stage(&self, rank: u32) -> Stage {
+        self.ranks.get(&rank).map_or(Stage::BeforeInit, |rank| rank.stage)
+    }
+
+    pub fn barriers_reached(&self, rank: u32) -> u32 {
+        self.ranks.get(&rank).map_or(0, |rank| rank.barriers_reached)
+    }
+
+    /// Whether the job is ending badly, so that wrappers may be unable to clean up.
+    pub fn is_failing(&self) -> bool {
+        self.is_ending || self.pending_failure.is_some()
+    }
+
+    fn set_stage(&mut self, rank: u32, stage: Stage) {
+        // Attributes last from init to finalize, so nothing more can come of these waits.
+        for call in self.find_calls(|call| call.rank == rank && matches!(call.wait, Wait::Attribute { .. })) {
+            self.respond(call, Err(Error::quiet(Status::Init, "PMI is not initialized")));
+        }
+        for call in self.find_calls(|call| call.rank == rank && call.wait == Wait::StartUp) {
+            self.remove_call(call, true);
+        }
+        let state = self.ranks.get_mut(&rank).expect("the caller is known");
+        (state.stage, state.is_launchers_client) = (stage, false);
+        self.order(rank, Order::Stage(stage));
+    }
+
+    pub(super) fn init(&mut self, rank: u32) {
+        self.set_stage(rank, Stage::Initialized);
+        self.end_job_for_early_failures();
+        let begun = self.ranks.values().filter(|rank| rank.stage != Stage::BeforeInit).count();
+        if begun >= self.job.local_size as usize {
+            self.end_start_up();
+        } else if self.ranks.values().all(|rank| rank.barriers_reached == 0) {
+            // MPICH 5's ranks wait for their neighbours in shared memory, and Open MPI's inside libpmix.
+            let caller = Caller { call: self.new_call(), rank, function: "start-up" };
+            self.add_call(&caller, String::new(), advice::START_UP, Wait::StartUp);
+        }
+    }
+
+    pub fn connect_to_launcher(&mut self, rank: u32) {
+        self.init(rank);
+        self.ranks.get_mut(&rank).expect("the caller is known").is_launchers_client = true;
+    }
+
+    pub(super) fn end_start_up(&mut self) {
+        for call in self.find_calls(|call| call.wait == Wait::StartUp) {
+            self.remove_call(call, true);
+        }
+    }
+
+    /// The job is left only when the program exits, so that a script may run another.
+    pub(super) fn finalize(&mut self, rank: u32) {
+        self.set_stage(rank, Stage::Finalized);
+    }
+
+    pub(super) fn abort(&mut self, rank: u32, abort: Abort) {
+        if abort.code.is_some() {
+            return self.hand_over(rank, Order::Abort(abort));
+        }
+        let life = &mut self.ranks.get_mut(&rank).expect("the caller is known").life;
+        if matches!(life, Life::Running) {
+            *life = Life::Aborting { abort, deadline: self.now + EXIT_LIMIT };
+        }
+    }
+
+    fn complete_abort(&mut self, rank: u32, mut abort: Abort, status: i32) {
+        abort.code = Some(if status == 0 && !abort.may_succeed { 1 } else { status });
+        self.hand_over(rank, Order::Abort(abort));
+    }
+
+    pub fn program_ended(&mut self, number: u32, ending: Ending) {
+        let Some(rank) = self.ranks.get_mut(&number).filter(|rank| rank.is_running()) else { return };
+        let (stage, is_launchers_concern) = (rank.stage, rank.is_launchers_concern());
+        if let Life::Aborting { abort, .. } = std::mem::replace(&mut rank.life, Life::Ended(ending)) {
+            return self.complete_abort(number, abort, ending.shell_status());
+        }
+        self.cancel_calls(number);
+        match (stage, ending.status().code()) {
+            _ if self.job.size == 1 || is_launchers_concern => self.let_leave(number, ending),
+            (Stage::Initialized, _) => self.end_job_for_program(number, ending),
+            (Stage::Finalized, _) | (Stage::BeforeInit, Some(0)) => self.let_leave(number, ending),
+            (Stage::BeforeInit, None | Some(CANNOT_EXECUTE | NOT_FOUND)) => {
+                self.end_job_for_program(number, ending)
+            }
+            // Whether this is a PMI job at all shows only in what the other ranks do.
+            (Stage::BeforeInit, Some(_)) if self.is_pmi_in_use() => self.end_job_for_program(number, ending),
+            (Stage::BeforeInit, Some(_)) if self.job.local_size == self.job.size => {
+                self.let_leave(number, ending)
+            }
+            (Stage::BeforeInit, Some(_)) => {
+                let caller =
+                    Caller { call: self.new_call(), rank: number, function: "the end of the program" };
+                self.add_call(&caller, String::new(), advice::LAUNCHER_IS_SILENT, Wait::OtherNodes);
+                self.order(
+                    number,
+                    Order::Link { call: caller.call, request: LinkRequest::IsPmiUsedElsewhere },
+                );
+            }
+        }
+        self.end_job_if_deserted();
+    }
+
+    /// The PMIx server may have made some of them in this rank's name, and waits for them still.
+    fn cancel_calls(&mut self, rank: u32) {
+        for call in self.find_calls(|call| call.rank == rank && call.wait != Wait::Barrier) {
+            self.respond(call, Err(has_ended(rank)));
+        }
+    }
+
+    fn is_pmi_in_use(&self) -> bool {
+        self.ranks.values().any(|rank| rank.stage == Stage::Initialized && rank.is_running())
+    }
+
+    pub(super) fn conclude_early_failure(&mut self, rank: u32, is_awaited: bool) {
+        let Life::Ended(ending) = self.ranks[&rank].life else { return };
+        if is_awaited { self.end_job_for_program(rank, ending) } else { self.let_leave(rank, ending) }
+    }
+
+    fn let_leave(&mut self, rank: u32, ending: Ending) {
+        let is_last = self.ranks.values().filter(|rank| rank.has_wrapper()).count() == 1;
+        if let Some(failure) = self.pending_failure.take_if(|_| is_last && !ending.is_victim) {
+            self.end_job(failure.code, Some(failure.message));
+        }
+        if self.ranks[&rank].has_wrapper() {
+            self.set_life(rank, Life::Left(ending));
+            self.order(rank, Order::Leave);
+        }
+    }
+
+    fn end_job_for_program(&mut self, rank: u32, ending: Ending) {
+        let status = ending.status();
+        let message =
+            format!("the program ended ({status}) before PMI_Finalize, so other ranks could wait for ever");
+        // A victim's words would bury the cause, which has been given elsewhere.
+        let message = if ending.is_victim { None } else { Some(message) };
+        self.hand_over(rank, Order::EndJob { code: ending.shell_status().max(1), message });
+    }
+
+    /// For a rank that begins PMI after others have failed without it.
+    fn end_job_for_early_failures(&mut self) {
+        let Some(first) = self.ranks.values().find_map(Rank::early_failure) else { return };
+        let alike = self.ranks.values().filter(|rank| rank.early_failure() == Some(first));
+        let ranks: RankSet = alike.map(|rank| rank.info.number).collect();
+        let message = format!(
+            "the program of {} ended ({}) without calling PMI, so other ranks could wait for ever",
+            ranks.named(),
+            first.status()
+        );
+        self.end_job(first.shell_status(), if first.is_victim { None } else { Some(message) });
+    }
+
+    pub(super) fn end_job_for_deserter(&mut self, rank: u32, barrier: &str) {
+        let Some(ending) = self.ranks[&rank].ending() else { return };
+        let message = format!("rank {rank} ended ({}) without entering {barrier}", ending.status());
+        self.end_job(ending.shell_status().max(1), if ending.is_victim { None } else { Some(message) });
+    }
+
+    /// The wrapper has hung up. Unless it was told to, it has been killed, and its program with it.
+    pub fn wrapper_gone(&mut self, number: u32) {
+        if !self.ranks.get(&number).is_some_and(Rank::has_wrapper) {
+            return;
+        }
+        self.set_life(number, Life::Gone);
+        self.cancel_calls(number);
+        let rank = &self.ranks[&number];
+        if rank.stage != Stage::Finalized && !rank.is_launchers_concern() {
+            let failure = Failure {
+                code: OWN_FAILURE,
+                message: was_killed(number),
+                deadline: self.now + TIME_FOR_A_BETTER_CAUSE,
+            };
+            // The first to be killed is a better cause than a fence that it has left.
+            self.pending_failure =
+                self.pending_failure.take().filter(|first| first.code == OWN_FAILURE).or(Some(failure));
+        }
+        let is_unaided =
+            !self.is_ending && !self.ranks.values().any(Rank::has_wrapper) && self.has_outsiders();
+        if let (true, Some(failure)) = (is_unaided, &self.pending_failure) {
+            self.actions.push_back(Action::EndJobUnaided { rank: number, message: failure.message.clone() });
+        }
+    }
+
+    /// For a cause of the wrapper's own.
+    pub fn wrapper_ends_job(&mut self, rank: u32) {
+        self.is_ending = true;
+        self.set_life(rank, Life::Gone);
+    }
+
+    /// The PMIx server has lost a member of a fence, which can never be passed now.
+    pub fn fence_deserted(&mut self, message: String) {
+        let deadline = self.now + TIME_FOR_A_BETTER_CAUSE;
+        self.pending_failure.get_or_insert(Failure { code: 1, message, deadline });
+    }
+
+    pub(super) fn end_job_if_due(&mut self) {
+        if let Some(failure) = self.pending_failure.take_if(|failure| failure.deadline <= self.now) {
+            self.end_job(failure.code, Some(failure.message));
+        }
+        let is_due = |rank: &&Rank| rank.abort_deadline().is_some_and(|deadline| deadline <= self.now);
+        if let Some(rank) = self.ranks.values().find(is_due)
+            && let Life::Aborting { abort, .. } = &rank.life
+        {
+            self.complete_abort(rank.info.number, abort.clone(), 0);
+        }
+    }
+
+    /// Only the first cause is told.
+    pub fn end_job(&mut self, code: i32, message: Option<String>) {
+        if let (false, Some(rank)) = (self.is_ending, self.ranks.values().find(|rank| rank.has_wrapper())) {
+            self.hand_over(rank.info.number, Order::EndJob { code, message });
+        }
+    }
+
+    /// The same, for a cause that lies with `rank`.
+    pub fn end_job_at(&mut self, rank: u32, code: i32, message: String) {
+        if !self.is_ending && self.ranks.get(&rank).is_some_and(Rank::has_wrapper) {
+            self.hand_over(rank, Order::EndJob { code, message: Some(message) });
+        }
+    }
+
+    /// Gives a wrapper the `order` with which it ends the job and exits.
+    fn hand_over(&mut self, rank: u32, order: Order) {
+        self.wrapper_ends_job(rank);
+        self.order(rank, order);
+    }
+
+    fn set_life(&mut self, rank: u32, life: Life) {
+        self.ranks.get_mut(&rank).expect("the rank is known").life = life;
+    }
+}
+
+/// Without `--kill-on-bad-exit`, srun lets the other ranks wait for ever.
+fn was_killed(rank: u32) -> String {
+    format!("`pmishim run` of rank {rank} was killed before PMI_Finalize, so other ranks could wait for ever")
+}

@@ -1,0 +1,163 @@
+//! The rank's two ports on the loopback interface: one for PMI-1 and PMI-2, and one for PMIx.
+//!
+//! Unlike a descriptor, a port is found behind a wrapper that closes what it has inherited. Any user can connect
+//! to it, so nothing is read or passed on before the kernel has said whose connection it is.
+
+use std::ffi::OsString;
+use std::io;
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+
+use pmishim::backend::pmix::Pmix;
+use pmishim::backend::provider::Provider;
+use pmishim::launcher;
+use pmishim::model::error::Error;
+use pmishim::model::exit::OWN_FAILURE;
+use pmishim::protocol::agent::{FromWrapper, Protocol};
+use pmishim::settings::Settings;
+use pmishim::sys::tcp_peers::{self, OwnConnection};
+use pmishim::sys::{procfs, thread};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::Resource;
+
+use super::offer::{LaunchersServer, loaded_library};
+use super::wrapper::Wrapper;
+
+pub const PREFIX_COMES_AFTER_LAUNCHER: &str = "Put `pmishim run` after the launcher, right before the program: LAUNCHER [OPTIONS] pmishim run -- PROGRAM";
+
+pub struct Ports {
+    wire: TcpListener,
+    pmix: TcpListener,
+    pub wire_address: SocketAddr,
+    pub pmix_address: SocketAddr,
+}
+
+impl Ports {
+    pub fn open() -> io::Result<Self> {
+        tcp_peers::check_that_owners_show()?;
+        let (wire, pmix) = (listen()?, listen()?);
+        Ok(Self { wire_address: wire.local_addr()?, pmix_address: pmix.local_addr()?, wire, pmix })
+    }
+
+    /// Goes on for as long as the process does.
+    pub fn serve(self, wrapper: &'static Wrapper, launchers_server: Option<SocketAddr>) {
+        // A client that is cut off may go on as a job of one, so each stays open until the job has been ended.
+        let fail = |error: Error| -> ! { wrapper.process.abort(OWN_FAILURE, error.message.as_bytes()) };
+        loop {
+            _ = rustix::event::poll(
+                &mut [&self.wire, &self.pmix].map(|port| PollFd::new(port, PollFlags::IN)),
+                None,
+            );
+            for (port, is_pmix) in [(&self.wire, false), (&self.pmix, true)] {
+                let mut streams = accept_batch(port)
+                    .unwrap_or_else(|error| fail(Error::cannot_start("a connection", &error)));
+                let clients = tcp_peers::keep_own(&mut streams).unwrap_or_else(|error| {
+                    fail(Error::failed(format!("cannot tell who has connected: {error}")))
+                });
+                for client in clients {
+                    admit(wrapper, &client, is_pmix, launchers_server).unwrap_or_else(|error| fail(error));
+                }
+            }
+        }
+    }
+}
+
+fn listen() -> io::Result<TcpListener> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    listener.set_nonblocking(true)?;
+    // With a short queue, a stranger's connections could make ours wait for a retry.
+    rustix::net::listen(&listener, libc::SOMAXCONN)?;
+    Ok(listener)
+}
+
+/// One look at the kernel's table checks them all. A stranger's must not use up this process's descriptors.
+fn accept_batch(port: &TcpListener) -> io::Result<Vec<TcpStream>> {
+    let most_files = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let mut streams = Vec::new();
+    for _ in 0..(most_files / 4).clamp(1, 256) {
+        match port.accept() {
+            Ok((stream, _)) => streams.push(stream),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(streams)
+}
+
+fn admit(
+    wrapper: &'static Wrapper,
+    client: &OwnConnection,
+    is_pmix: bool,
+    launchers_server: Option<SocketAddr>,
+) -> Result<(), Error> {
+    _ = client.stream.set_nodelay(true);
+    let pid = client.process(std::process::id());
+    if let Some(daemon) = pid.and_then(inner_launcher) {
+        let message = format!(
+            "a task of {daemon} is refused: it has only inherited this rank's variables. {PREFIX_COMES_AFTER_LAUNCHER}"
+        );
+        // A larger job may be a resource manager, whose own tasks must not end it.
+        if wrapper.process.observer.identity.place().size == Some(1) {
+            return Err(Error::failed(message));
+        }
+        log::error!("{message}");
+        return Ok(());
+    }
+    if let Some(address) = launchers_server.filter(|_| is_pmix && LaunchersServer::admits(pid)) {
+        wrapper.tell_agent(&FromWrapper::ConnectedToLauncher);
+        return relay(&client.stream, address).map_err(|error| {
+            Error::failed(format!("cannot reach the launcher's PMIx server at {address}: {error}"))
+        });
+    }
+    wrapper.join_late()?;
+    let settings = &wrapper.process.observer.settings;
+    let protocol = if is_pmix {
+        Protocol::Pmix { libraries: server_libraries(settings, pid) }
+    } else {
+        Protocol::WireOnPort
+    };
+    wrapper.pass_to_agent(protocol, pid, client.stream.as_fd());
+    Ok(())
+}
+
+/// The name of the launcher's daemon that has started `client`, if that is not the one that has started us.
+fn inner_launcher(client: u32) -> Option<String> {
+    for pid in procfs::ancestors_of(client) {
+        if pid == std::process::id() {
+            return None;
+        }
+        if launcher::is_daemon(pid) {
+            return procfs::command_name(pid).filter(|_| !procfs::ancestors().any(|ours| ours == pid));
+        }
+    }
+    None
+}
+
+/// Best first.
+fn server_libraries(settings: &Settings, client: Option<u32>) -> Vec<OsString> {
+    let mut files = Vec::new();
+    if let Some(chosen) = &settings.pmix_server_library {
+        files.push(chosen.clone());
+    } else {
+        // A path inside a container means another file here.
+        let client = client
+            .filter(|&pid| procfs::namespace(pid, "mnt") == procfs::namespace(std::process::id(), "mnt"));
+        files.extend(client.and_then(|pid| loaded_library(pid, "libpmix.so")));
+        let candidates = Pmix.search().map(|search| search.candidates(settings, Pmix.name()));
+        files.extend(candidates.into_iter().flatten().map(|candidate| candidate.path));
+    }
+    files.into_iter().map(OsString::from).collect()
+}
+
+fn relay(client: &TcpStream, address: SocketAddr) -> io::Result<()> {
+    let server = TcpStream::connect(address)?;
+    server.set_nodelay(true)?;
+    for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client.try_clone()?)] {
+        thread::spawn("pmishim-relay", move || {
+            _ = io::copy(&mut from, &mut to);
+            _ = to.shutdown(Shutdown::Write);
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,250 @@
+//! The wrapper's dealings with its agent: it says who it is and what its program does, and follows orders.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pmishim::agent::rendezvous::{self, Attachment};
+use pmishim::model::error::{Error, Result};
+use pmishim::model::exit::OWN_FAILURE;
+use pmishim::node::scratch;
+use pmishim::observe::call;
+use pmishim::observe::watchdog::{Scope, Speaker, Wait};
+use pmishim::protocol::agent::{
+    self, Abort, Ending, FromWrapper, Interface, LinkRequest, Order, Progress, Protocol, Stage, StallKind,
+    StallReport,
+};
+use pmishim::session::Process;
+use pmishim::sys::channel::{self, Channel};
+use pmishim::sys::queue::Queue;
+use pmishim::sys::socket::Socket;
+use pmishim::sys::workers::Workers;
+
+use super::arrival::{self, Facts};
+use super::link::{self, Pace};
+
+const AGENT_IS_SILENT: &str = "The node's agent, `pmishim-agent`, does not answer. It may have been stopped";
+
+pub struct Wrapper {
+    pub process: &'static Process,
+    pub facts: Facts,
+    /// The agent's, for the files of the program's MPI.
+    pub folder: Option<PathBuf>,
+    agent: Mutex<Socket>,
+    stage: Mutex<Stage>,
+    /// Until it is in the trace, where it has to follow the program's last calls.
+    untraced_ending: Mutex<Option<Ending>>,
+    /// Gets an item once the end of the program cannot concern the job.
+    may_leave: Queue<()>,
+    workers: Workers,
+}
+
+/// The stalls for which this wrapper speaks, by the agent's number for the call.
+type Stalls = HashMap<u64, Speaker>;
+
+impl Wrapper {
+    /// It lives as long as the process. The channel is for [`follow_orders`](Self::follow_orders).
+    pub fn attach(
+        process: &'static Process,
+        facts: Facts,
+        path: Option<PathBuf>,
+    ) -> Result<(&'static Self, Channel)> {
+        let arrival = arrival::describe(process, &facts);
+        let wait = Wait::new("run", Scope::Node, AGENT_IS_SILENT);
+        let watch = process.observer.watchdog.watch("the start of the program", wait);
+        let Attachment { channel, folder } = rendezvous::attach(path.as_deref(), &arrival)?;
+        watch.end(true);
+        let socket =
+            channel.socket.try_clone().map_err(|error| Error::cannot_start("the node's agent", &error))?;
+        let wrapper = Self {
+            process,
+            facts,
+            folder: folder.map(PathBuf::from),
+            agent: Mutex::new(socket),
+            stage: Mutex::default(),
+            untraced_ending: Mutex::default(),
+            may_leave: Queue::default(),
+            workers: Workers::default(),
+        };
+        let wrapper = &*Box::leak(Box::new(wrapper));
+        process.observer.watchdog.set_ending_notice(|| wrapper.announce_ending());
+        Ok((wrapper, channel))
+    }
+
+    /// Otherwise the agent would take this process for killed. Nothing may hold the end up.
+    fn announce_ending(&self) {
+        if let Some(agent) = self.agent.try_lock_for(Duration::from_millis(100)) {
+            _ = agent.send_without_waiting(&agent::encode(&FromWrapper::EndingJob));
+        }
+    }
+
+    /// If the agent has died, the thread that follows its orders finds out.
+    pub fn tell_agent(&self, message: &FromWrapper) {
+        _ = self.agent.lock().send_all(&agent::encode(message));
+    }
+
+    pub fn pass_to_agent(&self, protocol: Protocol, pid: Option<u32>, socket: BorrowedFd<'_>) {
+        let message = agent::encode(&FromWrapper::Connected { protocol, pid });
+        let sent = channel::send_with_descriptor(&self.agent.lock(), &message, socket);
+        if sent.is_err() {
+            self.end_job_without_agent();
+        }
+    }
+
+    /// For a wrapper that has left the launcher's server to its program so far.
+    pub fn join_late(&self) -> Result<()> {
+        if self.process.session().is_err() {
+            arrival::join(self.process).map_err(|_| Error::failed("the launcher's job cannot be joined"))?;
+            _ = rendezvous::announce(&self.agent.lock(), &arrival::describe(self.process, &self.facts));
+        }
+        Ok(())
+    }
+
+    /// Returns only if the job goes on, and then whether the program has used PMI.
+    pub fn program_ended(&self, ending: Ending) -> bool {
+        *self.untraced_ending.lock() = Some(ending);
+        self.tell_agent(&FromWrapper::ProgramEnded(ending));
+        self.may_leave.pop();
+        self.trace_ending();
+        *self.stage.lock() != Stage::BeforeInit
+    }
+
+    fn trace_ending(&self) {
+        if let Some(ending) = self.untraced_ending.lock().take() {
+            let has_used_pmi = *self.stage.lock() != Stage::BeforeInit;
+            self.process.observer.tracer.program_ended(ending.shell_status(), has_used_pmi, ending.is_victim);
+        }
+    }
+
+    pub fn follow_orders(&'static self, mut channel: Channel) {
+        let mut stalls = Stalls::new();
+        while let Ok(Some(order)) = agent::read(&mut channel) {
+            match order {
+                Order::Link { call, request } => self.answer(call, request),
+                Order::Stage(stage) => self.set_stage(stage),
+                Order::Progress(progress) => self.show(&progress),
+                Order::Trace(record) => call::trace_served(&self.process.observer.tracer, &record),
+                Order::Log { is_warning: true, message } => log::warn!("{message}"),
+                Order::Log { is_warning: false, message } => log::info!("{message}"),
+                Order::AnnounceHeld => self
+                    .in_background(move || _ = self.process.session().map(|session| session.announce_held())),
+                Order::Stalled(report) => self.report(&mut stalls, report),
+                Order::StallEnded { call, succeeded } => {
+                    _ = stalls.remove(&call).map(|speaker| speaker.end(succeeded))
+                }
+                Order::Abort(abort) => self.abort(&abort),
+                Order::EndJob { code, message } => self.end_job(code, message),
+                Order::Leave => return self.may_leave.push(()),
+                Order::Start { .. } => {}
+            }
+        }
+        // A program that has finalized may compute for days without the agent.
+        if *self.stage.lock() != Stage::Finalized {
+            self.end_job_without_agent();
+        }
+        self.remove_folder();
+        self.may_leave.push(());
+    }
+
+    fn answer(&'static self, call: u64, request: LinkRequest) {
+        self.trace_ending();
+        let pace = link::pace(&request);
+        let answer = move || {
+            self.tell_agent(&FromWrapper::Responded { call, result: link::carry_out(self.process, request) })
+        };
+        match pace {
+            Pace::Quick => answer(),
+            Pace::InTurn => self.check_started(self.workers.run_in_turn(answer)),
+            Pace::MayWait => self.in_background(answer),
+        }
+    }
+
+    /// The agent limits how many requests can wait.
+    fn in_background(&self, work: impl FnOnce() + Send + 'static) {
+        self.check_started(self.workers.run(work));
+    }
+
+    fn check_started(&self, thread: io::Result<()>) {
+        if let Err(error) = thread {
+            self.end_job(OWN_FAILURE, Some(Error::cannot_start("a thread", &error).to_string()));
+        }
+    }
+
+    fn set_stage(&self, stage: Stage) {
+        let previous = std::mem::replace(&mut *self.stage.lock(), stage);
+        match stage {
+            Stage::Initialized => self.process.program_has_begun(previous == Stage::BeforeInit),
+            Stage::Finalized => self.process.program_has_finalized(),
+            Stage::BeforeInit => {}
+        }
+    }
+
+    fn show(&self, progress: &Progress) {
+        let status = &self.process.observer.status;
+        status.reached_barrier(progress.barriers_reached);
+        status.passed_barrier(progress.barriers_passed);
+        match &progress.call {
+            Some((function, detail)) => status.show_call(function, detail, progress.call_age),
+            None => status.show_no_call(),
+        }
+    }
+
+    fn report(&self, stalls: &mut Stalls, report: StallReport) {
+        let StallReport { call, function, detail, advice, kind, age, round, late } = report;
+        let mut wait = match self.process.session() {
+            Ok(session) => session.wait(detail, Scope::Node, ""),
+            Err(_) => Wait { detail, ..Wait::new("pmix", Scope::Node, "") },
+        };
+        wait.advice = advice.into();
+        match kind {
+            StallKind::StartUp => (wait.scope, wait.late_here) = (Scope::StartUp, late),
+            StallKind::Barrier { number, is_launchers } => {
+                (wait.scope, wait.late_here, wait.is_launchers) =
+                    (Scope::Barrier(number), late, is_launchers);
+            }
+            StallKind::Other => wait.missing_members = late.unwrap_or_default(),
+        }
+        let watchdog = &self.process.observer.watchdog;
+        let speaker =
+            stalls.entry(call).or_insert_with(|| watchdog.speak_for(function, wait.clone(), age)).clone();
+        speaker.update(wait);
+        self.in_background(move || match round {
+            Some(round) => speaker.report(round, age),
+            None => speaker.time_out(age),
+        });
+    }
+
+    fn abort(&self, abort: &Abort) -> ! {
+        let (function, code_name) = match abort.interface {
+            Interface::Pmi1 => ("PMI_Abort", "code"),
+            Interface::Pmi2 => ("PMI2_Abort", "whole_job"),
+            Interface::Pmix => ("PMIx_Abort", "code"),
+        };
+        self.process.traced_abort(function, code_name, abort.code.unwrap_or(1), Some(&abort.message))
+    }
+
+    fn end_job(&self, code: i32, message: Option<String>) -> ! {
+        self.trace_ending();
+        match message {
+            Some(message) => self.process.abort(code, message.as_bytes()),
+            None => self.process.end_job(code, b""),
+        }
+    }
+
+    fn end_job_without_agent(&self) -> ! {
+        self.remove_folder();
+        // A launcher that kills the whole job may have come to the agent first, and gives the real cause.
+        std::thread::sleep(Duration::from_millis(500));
+        let rank = self.process.observer.identity.place().rank;
+        self.end_job(OWN_FAILURE, Some(format!("this node's agent has died, so nothing serves rank {rank}")))
+    }
+
+    fn remove_folder(&self) {
+        if let Some(folder) = &self.folder {
+            scratch::remove(folder);
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Fences, new groups, and gets of data that no fence has brought.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::hosting::{Context, status_of};
+use crate::model::error::Result;
+use crate::model::group::GroupId;
+use crate::model::ranks::RankSet;
+use crate::model::text::{short_hash, stable_hash};
+use crate::protocol::agent::{FromClient, Function, LinkRequest, Request, Response};
+use crate::session::{absent_key, missing_contribution};
+use crate::sys::pmix::InfoList;
+use crate::sys::pmix::replies::{DataReply, InfoReply};
+use crate::sys::pmix::types::{self, Proc};
+
+pub struct Fences {
+    context: &'static Context,
+    /// How many collectives each set of ranks has had. All of its nodes count alike.
+    counts: HashMap<GroupId, u32>,
+    /// For each local rank, a hash of its data as other nodes know it, and whether they have to get it.
+    shared: HashMap<u32, (u128, bool)>,
+    /// Those that have finalized since the last fence.
+    finalized: BTreeSet<u32>,
+}
+
+/// One collective call among some ranks.
+pub struct Collective {
+    pub members: Vec<u32>,
+    /// The first member on each node, in order.
+    pub leaders: Vec<u32>,
+    pub own_leader: u32,
+    /// The same on all nodes, and never used again.
+    name: String,
+}
+
+/// A collective that this node has entered.
+enum Entered {
+    /// By each rank's call.
+    Job(Vec<u64>),
+    Leaders,
+}
+
+impl Fences {
+    pub fn new(context: &'static Context) -> Self {
+        Self { context, counts: HashMap::new(), shared: HashMap::new(), finalized: BTreeSet::new() }
+    }
+
+    pub fn note_finalize(&mut self, rank: u32) {
+        self.finalized.insert(rank);
+    }
+
+    /// A client can ask for every rank's data at once, so these are taken in turn.
+    pub fn get(&self, rank: u32, reply: DataReply) {
+        let context = self.context;
+        context.check_started(context.workers.run_in_turn(move || {
+            let data = offered_data(context, rank);
+            reply.send(status_of(&data), data.unwrap_or_default());
+        }));
+    }
+
+    /// `None` if `ranks` are not the job's, or none of them is on this node.
+    pub fn next_collective(&mut self, ranks: &[u32], tag: &[u8]) -> Option<Collective> {
+        let job = &self.context.job;
+        let members = job.members(ranks)?;
+        let leaders = job.leaders(&members);
+        let own_leader = *leaders.iter().find(|&&rank| job.is_local(rank))?;
+        let id = GroupId::new(&members, tag);
+        let count = self.counts.entry(id).or_default();
+        *count += 1;
+        let name = format!("{}.{}-{count}", self.context.generation, short_hash(&id.to_bytes()));
+        Some(Collective { members, leaders, own_leader, name })
+    }
+
+    /// `data` is this node's, if the fence collects.
+    pub fn fence(&mut self, ranks: &[u32], data: Option<Vec<u8>>, is_whole: bool, reply: DataReply) {
+        let context = self.context;
+        let Some(fence) = self.next_collective(ranks, b"") else {
+            return reply.send(types::ERR_BAD_PARAM, Vec::new());
+        };
+        let finalized = std::mem::take(&mut self.finalized);
+        if !is_whole {
+            _ = context.agent.send(&FromClient::Deserted { reason: desertion(&fence, &finalized) });
+            return;
+        }
+        let is_jobs = fence.members.len() == context.job.size() as usize;
+        if is_jobs && fence.leaders.len() > 1 {
+            self.offer_rank_data(data.is_some());
+        }
+        let style: &[u8] = if data.is_some() { b"collect" } else { b"none" };
+        let function = Function::traced("PMIx_Fence", &[("data", style.into())]);
+        let entered = fence.enter(context, &function, data.as_ref());
+        context.in_background(move || {
+            match entered.and_then(|entered| fence.finish(context, entered, function, data)) {
+                // Open MPI would go on without the data, or print a page that does not name the cause.
+                Err(_) if is_jobs => context.end_job(1, "a barrier failed".to_owned()),
+                all => reply.send(status_of(&all), all.unwrap_or_default()),
+            }
+        });
+    }
+
+    pub fn construct_group(&mut self, name: Vec<u8>, ranks: Vec<u32>, reply: InfoReply) {
+        let context = self.context;
+        let Some(group) = self.next_collective(&ranks, &name) else {
+            return reply.send(types::ERR_BAD_PARAM, InfoList::default());
+        };
+        let function = Function::traced("PMIx_Group_construct", &[("group", name[..].into())]);
+        let entered = group.enter(context, &function, None);
+        context.in_background(move || {
+            let met = entered.and_then(|entered| match entered {
+                // The members have no data to exchange, so they can do without meeting.
+                Entered::Leaders if !group.can_meet(context) => Ok(Vec::new()),
+                entered => group.finish(context, entered, function, None),
+            });
+            let mut results = InfoList::default();
+            // Open MPI keeps the small numbers for itself.
+            results.size("pmix.grp.ctxid", (stable_hash(group.name.as_bytes()) as usize >> 2) | 1 << 40);
+            results.procs(
+                "pmix.grp.mbrs",
+                ranks.iter().map(|&rank| Proc::new(&context.job.namespace, rank)).collect(),
+            );
+            reply.send(status_of(&met), results);
+        });
+    }
+
+    /// After a fence that does not collect, other nodes fetch a rank's data when they need it. No launcher
+    /// lets them ask this node, so the data is put before the barrier.
+    fn offer_rank_data(&mut self, collects: bool) {
+        let context = self.context;
+        for (rank, mut value) in context.server.committed_data(context.job.local_ranks()) {
+            let hash = stable_hash(&value);
+            let (known_hash, is_offered) = self.shared.entry(rank).or_default();
+            if *known_hash == hash {
+                continue;
+            }
+            // An old offer would replace what a collecting fence brings.
+            if !collects || *is_offered {
+                if collects {
+                    value.clear();
+                }
+                let function = Function::traced("PMIx_Commit", &[("bytes", (value.len() as u32).into())]);
+                _ = context.agent.tell(rank, function, Request::Put { key: rank_key(context, rank), value });
+            }
+            (*known_hash, *is_offered) = (hash, !collects);
+        }
+    }
+}
+
+/// libpmix drops a rank that hangs up from the fence that its neighbours are in, and lets them through.
+fn desertion(fence: &Collective, finalized: &BTreeSet<u32>) -> String {
+    let deserters: RankSet = fence.members.iter().copied().filter(|rank| finalized.contains(rank)).collect();
+    let who = if deserters.is_empty() { "a rank of this node".to_owned() } else { deserters.named() };
+    format!("{who} left without entering PMIx_Fence, in which other ranks wait")
+}
+
+impl Collective {
+    /// Every rank enters a barrier of the whole job, here and now, so that such barriers keep their order.
+    fn enter(&self, context: &Context, function: &Function, data: Option<&Vec<u8>>) -> Result<Entered> {
+        if self.members.len() < context.job.size() as usize {
+            return Ok(Entered::Leaders);
+        }
+        if let (Some(data), true) = (data, self.leaders.len() > 1) {
+            let put = Request::Put { key: self.node_key(self.own_leader), value: data.clone() };
+            context.agent.call(self.own_leader, Function::untraced(&function.name), put)?;
+        }
+        let mut calls = Vec::new();
+        for &rank in context.job.local_ranks() {
+            calls.push(context.agent.start(rank, function.clone(), Request::Barrier)?);
+        }
+        Ok(Entered::Job(calls))
+    }
+
+    fn can_meet(&self, context: &Context) -> bool {
+        let function = Function::untraced("PMIx_Group_construct");
+        self.leaders.len() > 1
+            && context.ask_link(self.own_leader, function, LinkRequest::HasGroupBarriers)
+                == Ok(Response::Flag(true))
+    }
+
+    /// Returns the data of all nodes. Each node's names its own ranks, so they need no framing.
+    fn finish(
+        &self,
+        context: &Context,
+        entered: Entered,
+        function: Function,
+        data: Option<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let Entered::Job(calls) = entered else {
+            let object = data.unwrap_or_default();
+            if self.leaders.len() == 1 {
+                return Ok(object);
+            }
+            let request = Request::Allgather {
+                members: self.leaders.clone(),
+                tag: self.name.clone().into_bytes(),
+                object,
+            };
+            return Ok(context.agent.call(self.own_leader, function, request)?.values()?.concat());
+        };
+        for call in calls {
+            context.agent.finish(call)?;
+        }
+        let Some(mut all) = data else { return Ok(Vec::new()) };
+        for &leader in self.leaders.iter().filter(|&&leader| leader != self.own_leader) {
+            let get = Request::Get { key: self.node_key(leader), owner: Some(leader) };
+            let theirs = context.agent.call(self.own_leader, Function::untraced(&function.name), get)?;
+            all.extend(theirs.value()?.ok_or_else(|| missing_contribution(leader))?);
+        }
+        Ok(all)
+    }
+
+    /// No user's key begins with a NUL.
+    fn node_key(&self, leader: u32) -> Vec<u8> {
+        format!("\0pmix.{}.{leader}", self.name).into_bytes()
+    }
+}
+
+fn rank_key(context: &Context, rank: u32) -> Vec<u8> {
+    format!("\0pmix.{}.rank.{rank}", context.generation).into_bytes()
+}
+
+fn offered_data(context: &Context, rank: u32) -> Result<Vec<u8>> {
+    if rank >= context.job.size() {
+        return Err(absent_key());
+    }
+    // libpmix does not say who asks. Any rank that still runs will do, and the agent refuses the others.
+    let mut answer = Err(absent_key());
+    for &asker in context.job.local_ranks() {
+        let get = Request::Get { key: rank_key(context, rank), owner: Some(rank) };
+        answer = context.agent.call(asker, Function::traced("PMIx_Get", &[("rank", rank.into())]), get);
+        if answer.is_ok() {
+            break;
+        }
+    }
+    answer?.value()?.filter(|data| !data.is_empty()).ok_or_else(absent_key)
+}
