@@ -42,3 +42,8 @@ pub(super) fn is_orte_name(name: &[u8]) -> bool {
 pub fn named_job(environment: &Environment, name: &[u8]) -> bool {
     !super::flux::named_job(environment, name) && (is_orte_name(name) || name.contains(&b'@'))
 }
+
+/// Whether mpirun has started one program, and not several.
+pub fn is_only_program(environment: &Environment) -> bool {
+    environment.number("OMPI_NUM_APP_CTX") == Some(1)
+}

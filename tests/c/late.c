@@ -82,7 +82,10 @@ int main(int argc, char **argv)
     join();
     fclose(fopen(TEXT("joined.%d", me), "w"));
     if (has_fault(argv, "compute-after", me)) sleep(3);
-    if (has_fault(argv, "exit-after", me)) return 7;
+    if (has_fault(argv, "exit-after", me)) {
+        if (atoi(getenv("TEST_SIZE"))) wait_for_file("joined.0");
+        return 7;
+    }
     if (has_fault(argv, "stop-in-barrier", me)) {
         signal(SIGALRM, stop);
         ualarm(500000, 0);

@@ -109,13 +109,38 @@ tests!(
     fn a_script_runs_every_mpi_in_turn_under_either_mpirun() {
         let (version_4, version_5, mpich) =
             (built_with_debians("ompi-c")?, built_with("ompi5")?, built_with("mpich5")?);
-        for (launcher, own) in [(OpenMpi4, &version_4), (OpenMpi5, &version_5)] {
-            for script in [format!("{own} && {mpich}"), format!("{mpich} && {own}")] {
-                let outcome =
-                    job(launcher, THREE).time_limit(30).run(&[PMISHIM, "run", "sh", "-c", &script])?;
-                outcome.exits(0).prints_times("rank 1 of 3, 2 here, sum 3", 2).never("pmishim");
-            }
+        for (launcher, programs) in [
+            (OpenMpi4, [&version_4, &mpich, &version_5]),
+            (OpenMpi5, [&version_5, &version_5, &mpich]),
+            (OpenMpi5, [&mpich, &version_4, &version_5]),
+        ] {
+            let script = programs.map(String::as_str).join(" && ");
+            let outcome = job(launcher, THREE).time_limit(60).run(&[PMISHIM, "run", "sh", "-c", &script])?;
+            outcome.exits(0).prints_times("rank 1 of 3, 2 here, sum 3", 3).never("pmishim");
         }
+    }
+
+    fn a_second_program_of_open_mpi_4_under_its_own_mpirun_is_told_the_cure() {
+        let script = format!("{0} && {0}", built_with_debians("ompi-c")?);
+        let job = job(OpenMpi4, TWO).time_limit(30);
+        job.run(&[PMISHIM, "run", "sh", "-c", &script])?.exits(125).says("the option `--serve pmix`");
+        job.run(&[PMISHIM, "run", "--serve=pmix", "sh", "-c", &script])?
+            .exits(0)
+            .prints_times("rank 1 of 2, 2 here, sum 1", 2);
+    }
+
+    fn a_second_program_reads_its_own_peers_values_under_mpirun() {
+        let script = format!("{0} say first && {0} say second", crate::run_pmix::pmix_client()?);
+        let outcome = OpenMpi5.with(THREE).time_limit(30).run(&[PMISHIM, "run", "sh", "-c", &script])?;
+        outcome.exits(0).prints_times("second reads second", 9);
+    }
+
+    fn a_script_cannot_go_on_after_its_program_has_left_the_others_waiting() {
+        let script = format!("{0} exit-after:1; {0}", client("late"));
+        let job = SlurmWire.with(TWO).env("TEST_SIZE", "2").time_limit(30);
+        job.run(&[PMISHIM, "run", "sh", "-c", &script])?
+            .fails()
+            .says("pmishim[1/2 n1]: aborting the job with code 1: a program has begun after one that ended");
     }
 
     fn a_long_folder_name_does_not_split_the_node() {

@@ -52,6 +52,9 @@ tests!(
         let driver = r#"
             printf '%s\n' "1 $PMISHIM run $PROGRAM appnum" "0,2 $PMISHIM run $PROGRAM appnum" >conf
             srun --mpi=pmi2 -N2 -n3 --multi-prog conf | sed 's/^/by name: /'
+            printf '%s\n' '#!/bin/sh' "$PMISHIM run $PROGRAM appnum; exit" >task && chmod +x task
+            printf '%s\n' "1 ./task" "0,2 ./task" >conf
+            srun --mpi=pmi2 -N2 -n3 --multi-prog conf | sed 's/^/by path: /'
             printf '%s\n' "1 $PMISHIM run $PROGRAM appnum" "* $PMISHIM run --appnum 5 $PROGRAM appnum" >conf
             srun -J other --mpi=pmi2 -N2 -n3 --multi-prog conf | sed 's/^/by flag: /'
             printf '%s\n' "1 $PMISHIM run $PROGRAM appnum one" "0,2 $PMISHIM run $PROGRAM appnum %t" >conf
@@ -64,6 +67,7 @@ tests!(
         let outcome = job.launcher_env("OMPI_MCA_pml", "ob1").run_inside(&["sh", "-c", driver], &[])?;
         for (rank, by_name, by_flag) in [(0, 1, 5), (1, 0, 0), (2, 1, 5)] {
             outcome.prints(&format!("by name: rank {rank} has appnum {by_name}\n"));
+            outcome.prints(&format!("by path: rank {rank} has appnum {by_name}\n"));
             outcome.prints(&format!("by flag: rank {rank} has appnum {by_flag}\n"));
             outcome.prints(&format!("by script: rank {rank} has appnum {by_name}\n"));
         }
@@ -103,6 +107,11 @@ tests!(
                 .says("has not called PMI_Init: blocked in openat(")
                 .never("rank 0 of");
         }
+    }
+
+    fn version_5_leaves_no_file_under_the_mpirun_of_version_4() {
+        let script = format!("{PMISHIM} run {}; sleep 1; ls /dev/shm", built_with("ompi5")?);
+        job(OpenMpi4, TWO).run(&["sh", "-c", &script])?.exits(0).prints("rank 1 of 2").never("sm_segment");
     }
 
     fn version_4_spawns_under_its_own_mpirun() {

@@ -88,6 +88,9 @@ impl EventLoop {
     ) -> io::Result<()> {
         let is_connected = !self.programs_of(rank).is_empty() || self.pmix.is_connected(rank);
         let is_in_use = is_connected && self.service.agent.stage(rank) == Stage::Initialized;
+        if !is_connected {
+            self.service.agent.check_last_program_finalized(rank);
+        }
         let Some(wrapper) = self.wrappers.get_mut(&rank) else { return Ok(()) };
         if !is_in_use {
             wrapper.client_pid = pid;

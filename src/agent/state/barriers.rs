@@ -234,7 +234,7 @@ impl Agent {
     /// PMIx's servers even let the others through.
     pub(super) fn end_job_if_deserted(&mut self) {
         let ended: Vec<u32> =
-            self.ranks.values().filter(|rank| rank.has_ended()).map(|rank| rank.info.number).collect();
+            self.ranks.values().filter(|rank| !rank.is_running()).map(|rank| rank.info.number).collect();
         for barrier in &self.barriers {
             let Some(&deserter) = barrier.absent(ended.iter().copied()).first() else { continue };
             let Some(call) = barrier.calls().iter().find_map(|call| self.calls.get(call)) else { continue };

@@ -91,10 +91,6 @@ impl Rank {
         }
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.ending().is_some()
-    }
-
     fn early_failure(&self) -> Option<Ending> {
         self.ending().filter(|ending| self.stage == Stage::BeforeInit && !ending.status().success())
     }
@@ -298,7 +294,12 @@ impl Agent {
     }
 
     pub(super) fn end_job_for_deserter(&mut self, rank: u32, barrier: &str) {
-        let Some(ending) = self.ranks[&rank].ending() else { return };
+        let Some(ending) = self.ranks[&rank].ending() else {
+            return self.end_job_soon(
+                OWN_FAILURE,
+                format!("`pmishim run` of rank {rank} was killed before {barrier}"),
+            );
+        };
         let message = format!("rank {rank} ended ({}) without entering {barrier}", ending.status());
         self.end_job(ending.shell_status().max(1), if ending.is_victim { None } else { Some(message) });
     }
@@ -321,6 +322,7 @@ impl Agent {
             self.pending_failure =
                 self.pending_failure.take().filter(|first| first.code == OWN_FAILURE).or(Some(failure));
         }
+        self.end_job_if_deserted();
         let is_unaided =
             !self.is_ending && !self.ranks.values().any(Rank::has_wrapper) && self.has_outsiders();
         if let (true, Some(failure)) = (is_unaided, &self.pending_failure) {
@@ -336,8 +338,22 @@ impl Agent {
 
     /// The PMIx server has lost a member of a fence, which can never be passed now.
     pub fn fence_deserted(&mut self, message: String) {
+        self.end_job_soon(1, message);
+    }
+
+    fn end_job_soon(&mut self, code: i32, message: String) {
         let deadline = self.now + TIME_FOR_A_BETTER_CAUSE;
-        self.pending_failure.get_or_insert(Failure { code: 1, message, deadline });
+        self.pending_failure.get_or_insert(Failure { code, message, deadline });
+    }
+
+    /// A script has begun the next program of `rank`, and none is connected any more. If the last one has crashed,
+    /// the next would meet the other ranks' earlier programs in their barriers.
+    pub fn check_last_program_finalized(&mut self, rank: u32) {
+        let state = &self.ranks[&rank];
+        if state.stage == Stage::Initialized && self.job.size > 1 && !state.is_launchers_concern() {
+            let message = "a program has begun after one that ended before PMI_Finalize, for which other ranks could wait";
+            self.end_job_at(rank, 1, message.to_owned());
+        }
     }
 
     pub(super) fn end_job_if_due(&mut self) {

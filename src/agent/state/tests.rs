@@ -482,6 +482,12 @@ fn a_killed_wrapper_ends_the_job_unless_the_launcher_does() {
     finalized.call(1, Request::Finalize);
     finalized.kill_wrapper(1);
     assert_eq!(finalized.agent.next_deadline(), None);
+    finalized.call(0, Request::Barrier);
+    finalized.sleep(1);
+    assert_eq!(
+        finalized.verdicts(),
+        ["0 ends the job with 125: `pmishim run` of rank 1 was killed before F #1"]
+    );
 
     let mut alone = Node::empty(5);
     alone.arrive(2);

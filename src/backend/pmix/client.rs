@@ -52,7 +52,9 @@ impl Client {
         let mut job = Job::new(pmix.namespace().to_vec(), pmix.rank().into(), size)?;
         // Slurm gives 0 to every line of `--multi-prog`.
         let appnum = job_number(&pmix, job.rank, "pmix.appnum").filter(|_| !launcher::has_slurms_pmix());
-        job.set_appnum(appnum.unwrap_or(-1));
+        // Open MPI 4.0 leaves it out of a launch of one program.
+        let is_only_program = launcher::open_mpi::is_only_program(launcher::OWN);
+        job.set_appnum(appnum.unwrap_or(if is_only_program { 0 } else { -1 }));
         job.set_universe_size(job_number(&pmix, RANK_WILDCARD, "pmix.univ.size").unwrap_or(0));
         let preput = spawn::preput();
         job.spawned = preput.is_some() || job_number(&pmix, job.rank, "pmix.spawned").unwrap_or(0) != 0;

@@ -70,7 +70,9 @@ pub fn start(
     // libpmix removes its own folder's files by names that every generation has.
     let own_folder = folder.join(format!("server.{}", assignment.generation));
     let log = own_folder.join("log");
-    _ = fs::create_dir(&own_folder);
+    // Open MPI 4 has libpmix remove this one, with all that is in it.
+    let clients_folder = own_folder.join("clients");
+    _ = fs::create_dir(&own_folder).and(fs::create_dir(&clients_folder));
     _ = File::create(&log).or(File::create("/dev/null")).and_then(|file| daemon::redirect_output(&file));
 
     let (library, description) = first_usable(&assignment.libraries)?;
@@ -88,7 +90,7 @@ pub fn start(
             format!("{failure} in {description}. {}\n{said}", resources::shortage_or(LIBRARY_ADVICE));
         Error::failed(message.trim_end().to_owned())
     })?;
-    let registered = server.register(&job.data(&assignment.appnums, folder), job.local_ranks());
+    let registered = server.register(&job.data(&assignment.appnums, &clients_folder), job.local_ranks());
     registered.map_err(|failure| Error::failed(format!("{failure} in {description}")))?;
     Ok((server, description))
 }

@@ -92,8 +92,10 @@ pub fn set_for_server(server: &mut Command) {
             server.env_remove(name);
         }
     }
-    // Munge would only add a daemon that can fail, and the shared-memory stores a folder that a container lacks.
-    server.env("PMIX_MCA_psec", "native").env("PMIX_MCA_gds", "hash");
+    // Munge would only add a daemon that can fail.
+    server.env("PMIX_MCA_psec", "native");
+    // Clients find these stores by a variable. One that has the launcher's variables may ask for `shmem2`.
+    server.env("PMIX_MCA_gds", "^ds12,ds21");
     // Otherwise the agent would hear of no fence in a job of one node.
     server.env("PMIX_MCA_pmix_server_fence_localonly_opt", "0");
     // The topology is for all the node's ranks, so it must not be cut down to one's cgroup.

@@ -43,6 +43,7 @@ fn module() -> [*const c_void; 64] {
     slots[8] = job_upcalls::spawn as _;
     slots[9] = job_upcalls::connect as _;
     slots[10] = job_upcalls::connect as _;
+    slots[19] = upcalls::job_control as _;
     slots[25] = upcalls::group as _;
     slots
 }

@@ -264,6 +264,11 @@ pub(super) unsafe extern "C" fn unpublish(
     hand_on(Upcall::Unpublish { rank: proc.rank, keys, reply: Reply { callback, state } })
 }
 
+/// libpmix removes the files that a client registers for that only if its host has this function.
+pub(super) extern "C" fn job_control() -> c_int {
+    types::ERR_NOT_SUPPORTED
+}
+
 pub(super) unsafe extern "C" fn group(
     operation: c_int,
     name: *const c_char,

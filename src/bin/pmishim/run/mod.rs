@@ -7,6 +7,7 @@ mod link;
 mod multi_prog;
 mod offer;
 mod ports;
+mod relay;
 mod wrapper;
 
 use std::ffi::OsString;
@@ -183,8 +184,7 @@ fn open_ways_in(
     };
     let wire = if serve == Serve::Auto { Some(Wire::Port(ports.wire_address)) } else { None };
     environment::prepare(command, wrapper, wire, Some(ports.pmix_address));
-    let launchers_server = wrapper.facts.launchers_server.as_ref().map(|server| server.address);
-    sys::thread::spawn("pmishim-ports", move || ports.serve(wrapper, launchers_server))
+    sys::thread::spawn("pmishim-ports", move || ports.serve(wrapper))
         .map_err(|error| Error::cannot_start("a thread", &error))?;
     Ok(None)
 }

@@ -124,7 +124,9 @@ fn ends_with(command: &[String], arguments: &[String]) -> bool {
 fn is_same_word(word: &str, argument: &str) -> bool {
     let without_digits = |text: &str| text.replace(|character: char| character.is_ascii_digit(), "");
     let bare = word.replace("%t", "").replace("%o", "");
-    word == argument || (bare != word && without_digits(&bare) == without_digits(argument))
+    // Slurm makes a program's path absolute.
+    let is_same_file = word.contains('/') && Path::new(argument).ends_with(word.trim_start_matches("./"));
+    word == argument || is_same_file || (bare != word && without_digits(&bare) == without_digits(argument))
 }
 
 #[cfg(test)]

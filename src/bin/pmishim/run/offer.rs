@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use pmishim::backend::provider::Evidence;
-use pmishim::backend::{pmix, table};
+use pmishim::backend::table;
 use pmishim::launcher::{self, Family};
 use pmishim::settings::{SPAWN_VARIABLE, Settings};
 use pmishim::sys::procfs;
@@ -63,19 +63,6 @@ impl LaunchersServer {
             local_rank: claim.local_rank?,
             local_size: claim.local_size?,
         })
-    }
-
-    /// Whether it is to serve `client`. If so, that has the task's place in it from now on.
-    pub fn admits(client: Option<u32>) -> bool {
-        // Under the mpirun of Open MPI 4, later versions get the wrong neighbours on all hosts but mpirun's own.
-        let has_loaded = |prefix| client.is_some_and(|pid| loaded_library(pid, prefix).is_some());
-        if launcher::open_mpi::is_orte(launcher::OWN)
-            && has_loaded("libopen-pal")
-            && !has_loaded("libopen-rte")
-        {
-            return false;
-        }
-        pmix::lend_tasks_place()
     }
 }
 

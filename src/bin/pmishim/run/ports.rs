@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 
 use pmishim::backend::pmix::Pmix;
@@ -15,12 +15,13 @@ use pmishim::model::error::Error;
 use pmishim::model::exit::OWN_FAILURE;
 use pmishim::protocol::agent::{FromWrapper, Protocol};
 use pmishim::settings::Settings;
+use pmishim::sys::procfs;
 use pmishim::sys::tcp_peers::{self, OwnConnection};
-use pmishim::sys::{procfs, thread};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Resource;
 
-use super::offer::{LaunchersServer, loaded_library};
+use super::offer::loaded_library;
+use super::relay::{self, Relay};
 use super::wrapper::Wrapper;
 
 pub const PREFIX_COMES_AFTER_LAUNCHER: &str = "Put `pmishim run` after the launcher, right before the program: LAUNCHER [OPTIONS] pmishim run -- PROGRAM";
@@ -40,7 +41,8 @@ impl Ports {
     }
 
     /// Goes on for as long as the process does.
-    pub fn serve(self, wrapper: &'static Wrapper, launchers_server: Option<SocketAddr>) {
+    pub fn serve(self, wrapper: &'static Wrapper) {
+        let mut relay = wrapper.facts.launchers_server.as_ref().map(|server| Relay::new(server.address));
         // A client that is cut off may go on as a job of one, so each stays open until the job has been ended.
         let fail = |error: Error| -> ! { wrapper.process.abort(OWN_FAILURE, error.message.as_bytes()) };
         loop {
@@ -55,7 +57,7 @@ impl Ports {
                     fail(Error::failed(format!("cannot tell who has connected: {error}")))
                 });
                 for client in clients {
-                    admit(wrapper, &client, is_pmix, launchers_server).unwrap_or_else(|error| fail(error));
+                    admit(wrapper, &client, is_pmix, &mut relay).unwrap_or_else(|error| fail(error));
                 }
             }
         }
@@ -89,7 +91,7 @@ fn admit(
     wrapper: &'static Wrapper,
     client: &OwnConnection,
     is_pmix: bool,
-    launchers_server: Option<SocketAddr>,
+    relay: &mut Option<Relay>,
 ) -> Result<(), Error> {
     _ = client.stream.set_nodelay(true);
     let pid = client.process(std::process::id());
@@ -104,11 +106,13 @@ fn admit(
         log::error!("{message}");
         return Ok(());
     }
-    if let Some(address) = launchers_server.filter(|_| is_pmix && LaunchersServer::admits(pid)) {
+    if let Some(relay) = relay.as_mut().filter(|relay| is_pmix && relay.admits(pid)) {
         wrapper.tell_agent(&FromWrapper::ConnectedToLauncher);
-        return relay(&client.stream, address).map_err(|error| {
-            Error::failed(format!("cannot reach the launcher's PMIx server at {address}: {error}"))
-        });
+        return relay.start(&client.stream);
+    }
+    *relay = None;
+    if is_pmix && wrapper.facts.launchers_server.is_some() {
+        relay::check_client_needs_no_store(&client.stream)?;
     }
     wrapper.join_late()?;
     let settings = &wrapper.process.observer.settings;
@@ -148,16 +152,4 @@ fn server_libraries(settings: &Settings, client: Option<u32>) -> Vec<OsString> {
         files.extend(candidates.into_iter().flatten().map(|candidate| candidate.path));
     }
     files.into_iter().map(OsString::from).collect()
-}
-
-fn relay(client: &TcpStream, address: SocketAddr) -> io::Result<()> {
-    let server = TcpStream::connect(address)?;
-    server.set_nodelay(true)?;
-    for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client.try_clone()?)] {
-        thread::spawn("pmishim-relay", move || {
-            _ = io::copy(&mut from, &mut to);
-            _ = to.shutdown(Shutdown::Write);
-        })?;
-    }
-    Ok(())
 }
