@@ -26,6 +26,17 @@ pub fn server_address(environment: &Environment) -> Option<String> {
     environment.first_variable(&ADDRESS_VARIABLES)
 }
 
+pub fn is_version_4_or_later(environment: &Environment) -> bool {
+    environment.variable("PMIX_SERVER_URI4").is_some()
+}
+
+/// An older server leaves the timer running when it answers a get, and crashes when that fires
+/// (openpmix commit 43f6710).
+pub fn can_time_gets(environment: &Environment) -> bool {
+    is_version_4_or_later(environment)
+        || environment.variable("PMIX_VERSION").is_some_and(|version| version.starts_with("3.2."))
+}
+
 /// Where the server keeps its shared-memory store.
 pub fn store_folder(environment: &Environment) -> Option<String> {
     environment.first_variable(&["PMIX_DSTORE_21_BASE_PATH", "PMIX_DSTORE_ESH_BASE_PATH", JOB_FOLDER])

@@ -53,6 +53,19 @@ tests!(
         fails_and_names_rank_1(SlurmPmix, Placement::ONE_NODE, OWN_FOLDER, &["finalize", "1", "1"])?
     }
 
+    /// The others' questions about rank 1 wait in the server, and the job outlasts any time limit on them.
+    fn an_old_server_survives_questions_that_it_answers_late() {
+        let job = OpenMpi402
+            .with(Placement::ONE_NODE)
+            // The daemon then crashes whenever it uses freed memory.
+            .launcher_env("GLIBC_TUNABLES", "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0");
+        for mounts in [OWN_FOLDER, NO_FOLDER] {
+            let mounts = format!("{mounts}; [ $PMIX_RANK != 1 ] || sleep 0.5");
+            // No rank is at fault, and all wait two seconds before the last barrier.
+            run_contained(&job, &mounts, &["exit-inside", "9", "9"])?.all_ok();
+        }
+    }
+
     fn a_rank_that_is_only_late_is_waited_for() {
         for (launcher, mounts) in [(SlurmPmix, OWN_FOLDER), (OpenMpi5, NO_FOLDER), (OpenMpi402, OWN_FOLDER)] {
             run_contained(&launcher.with(Placement::UNEVEN), mounts, &["late", "1", "1", "20"])?.all_ok();

@@ -60,7 +60,7 @@ impl Client {
         job.spawned = preput.is_some() || job_number(&pmix, job.rank, "pmix.spawned").unwrap_or(0) != 0;
 
         let connection = Arc::new(Connection::new(pmix, job, store)?);
-        let sees_other_nodes = launcher::is_set("PMIX_SERVER_URI4");
+        let sees_other_nodes = launcher::pmix::is_version_4_or_later(launcher::OWN);
         Ok(Self {
             has_put_held: AtomicBool::new(false),
             groups: Groups::new(connection.clone(), sees_other_nodes || connection.is_one_node()),

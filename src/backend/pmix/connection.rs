@@ -145,7 +145,7 @@ impl Connection {
         let Some(open) = self.hold_open() else { return Vec::new() };
         let key = self.full_key(key);
         for &rank in ranks {
-            self.pmix.probe(rank, &key, 1, answers.clone());
+            self.pmix.probe(rank, &key, answers.clone());
         }
         drop(open);
         let mut committed = Vec::new();

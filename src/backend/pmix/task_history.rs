@@ -115,7 +115,9 @@ impl TaskHistory {
 
 /// Fails if `PMIx_Init` would hang, as it does for a rank that connects again to a server before version 4.
 pub fn check_server_admits_program(store: Option<&SharedStore>) -> Result<()> {
-    if store.is_some_and(|store| store.has_earlier_program) && !launcher::is_set("PMIX_SERVER_URI4") {
+    if store.is_some_and(|store| store.has_earlier_program)
+        && !launcher::pmix::is_version_4_or_later(launcher::OWN)
+    {
         return Err(refusal("a PMIx server older than version 4 serves only one"));
     }
     Ok(())
@@ -164,7 +166,7 @@ fn ending_in_server(pmix: &Client, program: u32) -> Result<Predecessor> {
 
 fn has_own_key(pmix: &Client, key: &str) -> Result<bool> {
     let answers = Queue::default();
-    pmix.probe(pmix.rank(), key, 1, answers.clone());
+    pmix.probe(pmix.rank(), key, answers.clone());
     // A server holds a question about an absent key until the rank's next commit.
     pmix.commit()?;
     Ok(matches!(answers.pop_within(LONGEST_SILENCE), Some((_, true))))

@@ -40,6 +40,8 @@ pub struct Client {
     functions: Functions,
     me: Proc,
     major: u32,
+    /// Whether the server may be given a time limit for a get.
+    can_time_gets: bool,
 }
 
 /// A program to spawn, whose info has PMIx's keys.
@@ -49,13 +51,13 @@ pub struct SpawnedApp {
 }
 
 impl Client {
-    pub fn connect(library: &'static Library) -> Result<Self> {
+    pub fn connect(library: &'static Library, can_time_gets: bool) -> Result<Self> {
         let functions = Functions::resolve(library);
         let major = Version::of(library).map_or(u32::MAX, |version| version.release.0);
         let mut me = Proc { nspace: [0; 256], rank: 0 };
         // SAFETY: `me` is a whole proc, and no infos are given.
         unsafe { functions.PMIx_Init(&mut me, ptr::null(), 0) }.check()?;
-        Ok(Self { functions, me, major })
+        Ok(Self { functions, me, major, can_time_gets })
     }
 
     pub fn namespace(&self) -> &[u8] {
@@ -161,13 +163,13 @@ impl Client {
     }
 
     /// Asks whether `rank` has committed `key`, and sends the rank with the answer to `answers`. That may
-    /// take `seconds`, or never happen.
-    pub fn probe(&self, rank: u32, key: &str, seconds: i32, answers: Queue<(u32, bool)>) {
+    /// take a second, or never happen.
+    pub fn probe(&self, rank: u32, key: &str, answers: Queue<(u32, bool)>) {
         /// PMIx reads the arguments until it calls back.
         struct Request {
             proc: Proc,
             key: CString,
-            limit: Info,
+            infos: Vec<Info>,
             answers: Queue<(u32, bool)>,
         }
         unsafe extern "C" fn done(status: c_int, _: *mut Value, request: *mut c_void) {
@@ -175,18 +177,22 @@ impl Client {
             let request = unsafe { &*request.cast::<Request>() };
             request.answers.push((request.proc.rank, status == types::SUCCESS));
         }
+        let mut infos = Vec::new();
+        if self.can_time_gets {
+            infos.push(Info::new(b"pmix.timeout", Value::int(1)));
+        }
         // Leaked, because some versions use the key after the callback, or call back twice.
         let request: &Request = Box::leak(Box::new(Request {
             proc: self.proc(rank),
             key: c_string(key.as_bytes()),
-            limit: Info::new(b"pmix.timeout", Value::int(seconds)),
+            infos,
             answers,
         }));
         let state = ptr::from_ref(request).cast_mut().cast();
+        let (key, infos) = (request.key.as_ptr(), &request.infos);
         // SAFETY: the request lives for ever.
-        let status = unsafe {
-            self.functions.PMIx_Get_nb(&request.proc, request.key.as_ptr(), &request.limit, 1, done, state)
-        };
+        let status =
+            unsafe { self.functions.PMIx_Get_nb(&request.proc, key, first(infos), infos.len(), done, state) };
         if status.check().is_err() {
             request.answers.push((rank, false));
         }
