@@ -60,6 +60,8 @@ pmix_status_t PMIx_Get(const pmix_proc_t *proc, const char key[], const pmix_inf
     char theirs[16];
     pmix_value_t *value = *result = calloc(1, sizeof *value);
     if (strncmp(key, "pmix.", 5) == 0) return job_data(proc->rank, key, value);
+    /* The task has had no earlier program. */
+    if (count == 1 && strcmp(info->key, PMIX_IMMEDIATE) == 0) return free(value), PMIX_ERR_NOT_FOUND;
     standin_data_gets++;
     int index = 0;
     /* A real server may never answer for an absent key. */

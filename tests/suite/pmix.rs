@@ -73,6 +73,13 @@ tests!(
             .check(gets.len() == 16 && gets.iter().sum::<u32>() == 2 * 16, "each node reads each rank once");
     }
 
+    /// libpmix leaves Nagle's algorithm on, so a request sent behind an unanswered one costs 40 ms each way.
+    fn a_start_leaves_no_question_waiting_in_the_server() {
+        let job =
+            OpenMpi5.with(Placement::Blocks(&[1, 1])).env("LD_PRELOAD", &pmix_library("pmix_profiler")?);
+        job.run(&[&client("flux_replay")])?.all_ok().prints_times("profile probes=0", 2);
+    }
+
     fn later_barriers_cost_a_key_for_each_node_and_not_for_each_rank() {
         let job =
             OpenMpi4.with(Placement::Blocks(&[4, 4])).env("LD_PRELOAD", &pmix_library("pmix_profiler")?);

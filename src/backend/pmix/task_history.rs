@@ -7,20 +7,16 @@
 //! connects again gets another store, which is empty. There it is left in a file.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use super::shared_store::SharedStore;
 use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::model::text;
 use crate::sys::pmix::{Client, Datum};
-use crate::sys::queue::Queue;
 use crate::sys::{signals, standard_streams};
 
 pub const CURE: &str =
     "Put one `pmishim run` round the whole script: pmishim run -- sh -c './first; ./second'";
-/// For a server that leaves a question about an absent key unanswered.
-const LONGEST_SILENCE: Duration = Duration::from_millis(1200);
 
 /// How the task's last program ended.
 #[derive(Clone, Copy)]
@@ -50,7 +46,7 @@ impl TaskHistory {
             return Ok(history);
         }
         let mut program = 0;
-        while has_own_key(pmix, &joined_key(program))? {
+        while pmix.get_own(&joined_key(program))?.is_some() {
             program += 1;
         }
         let predecessor = match program {
@@ -154,20 +150,8 @@ fn ending_from(next_generation: &[u8]) -> Predecessor {
 }
 
 fn ending_in_server(pmix: &Client, program: u32) -> Result<Predecessor> {
-    let key = finalized_key(program);
-    if !has_own_key(pmix, &key)? {
-        return Ok(Predecessor::NeverFinalized);
-    }
-    match pmix.get(pmix.rank(), &key)? {
-        Datum::Bytes(number) => Ok(ending_from(&number)),
+    match pmix.get_own(&finalized_key(program))? {
+        Some(Datum::Bytes(number)) => Ok(ending_from(&number)),
         _ => Ok(Predecessor::NeverFinalized),
     }
-}
-
-fn has_own_key(pmix: &Client, key: &str) -> Result<bool> {
-    let answers = Queue::default();
-    pmix.probe(pmix.rank(), key, answers.clone());
-    // A server holds a question about an absent key until the rank's next commit.
-    pmix.commit()?;
-    Ok(matches!(answers.pop_within(LONGEST_SILENCE), Some((_, true))))
 }

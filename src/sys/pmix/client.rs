@@ -140,6 +140,15 @@ impl Client {
         self.get_with(rank, key, &[])
     }
 
+    /// Gets what any program of this rank has committed. The server is told not to wait for an absent key.
+    pub fn get_own(&self, key: &str) -> Result<Option<Datum>> {
+        match self.get_with(self.rank(), key, &[Info::new(b"pmix.immediate", Value::yes())]) {
+            Ok(datum) => Ok(Some(datum)),
+            Err(failure) if failure.status == types::ERR_NOT_FOUND => Ok(None),
+            Err(failure) => Err(failure),
+        }
+    }
+
     /// Gets what the launcher said about the job or a rank, without asking the server.
     pub fn job_data(&self, rank: u32, key: &str) -> Result<Datum> {
         self.get_with(rank, key, &[Info::new(b"pmix.optional", Value::yes())])
