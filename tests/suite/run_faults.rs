@@ -131,7 +131,9 @@ tests!(
 
     fn a_second_program_reads_its_own_peers_values_under_mpirun() {
         let script = format!("{0} say first && {0} say second", crate::run_pmix::pmix_client()?);
-        let outcome = OpenMpi5.with(THREE).time_limit(30).run(&[PMISHIM, "run", "sh", "-c", &script])?;
+        let preemption = crate::harness::shared_library("preempted_daemon", "libpreempted_daemon.so", &[]);
+        let job = OpenMpi5.with(THREE).launcher_env("LD_PRELOAD", &preemption).env("LD_PRELOAD", "");
+        let outcome = job.time_limit(30).run(&[PMISHIM, "run", "sh", "-c", &script])?;
         outcome.exits(0).prints_times("second reads second", 9);
     }
 

@@ -110,11 +110,13 @@ fn admit(
         wrapper.tell_agent(&FromWrapper::ConnectedToLauncher);
         return relay.start(&client.stream);
     }
-    *relay = None;
     if is_pmix && wrapper.facts.launchers_server.is_some() {
         relay::check_client_needs_no_store(&client.stream)?;
     }
     wrapper.join_late()?;
+    if let Some(relay) = relay.take() {
+        relay.close_ended_connections();
+    }
     let settings = &wrapper.process.observer.settings;
     let protocol = if is_pmix {
         Protocol::Pmix { libraries: server_libraries(settings, pid) }

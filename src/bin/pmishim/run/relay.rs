@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use pmishim::backend::pmix;
@@ -13,21 +14,35 @@ use pmishim::sys::thread;
 
 use super::offer::loaded_library;
 
+/// How long the server's end stays open after the client's.
+///
+/// Open MPI's daemons reply to a finalize before they note it (`op_cbfunc2` in pmix_server.c). If they see the socket
+/// close in between, they count one rank too few in all later fences.
+const CLOSE_DELAY: Duration = Duration::from_secs(1);
+
 pub struct Relay {
     server: SocketAddr,
-    first_client: Option<Socket>,
+    /// Oldest first.
+    connections: Vec<RelayedConnection>,
+}
+
+struct RelayedConnection {
+    client: Socket,
+    server: TcpStream,
+    /// Ends when the server has closed its end.
+    replies: JoinHandle<()>,
 }
 
 impl Relay {
     pub fn new(server: SocketAddr) -> Self {
-        Self { server, first_client: None }
+        Self { server, connections: Vec::new() }
     }
 
     /// Whether the launcher is to serve `client`. If so, that has the task's place there from now on.
     pub fn admits(&self, client: Option<u32>) -> bool {
         // The server would give a later program the first one's data from other nodes.
-        if let Some(first_client) = &self.first_client {
-            return !first_client.has_peer_hung_up();
+        if let Some(first) = self.connections.first() {
+            return !first.client.has_peer_hung_up();
         }
         // Under the mpirun of Open MPI 4, later versions get the wrong neighbours on all hosts but mpirun's own.
         let has_loaded = |prefix| client.is_some_and(|pid| loaded_library(pid, prefix).is_some());
@@ -47,20 +62,41 @@ impl Relay {
     }
 
     fn connect(&mut self, client: &TcpStream) -> io::Result<()> {
-        if self.first_client.is_none() {
-            self.first_client = Some(OwnedFd::from(client.try_clone()?).into());
-        }
         let server = TcpStream::connect(self.server)?;
         server.set_nodelay(true)?;
-        for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client.try_clone()?)]
-        {
-            thread::spawn("pmishim-relay", move || {
-                _ = io::copy(&mut from, &mut to);
-                _ = to.shutdown(Shutdown::Write);
-            })?;
-        }
+        copy_in_background(client, &server, CLOSE_DELAY)?;
+        let replies = copy_in_background(&server, client, Duration::ZERO)?;
+        self.connections.push(RelayedConnection {
+            client: OwnedFd::from(client.try_clone()?).into(),
+            server,
+            replies,
+        });
         Ok(())
     }
+
+    /// Closes the connections whose clients have gone, and waits until the server has too. It drops the rank from
+    /// every fence that is pending at that moment, so this must come before the wrapper's first.
+    ///
+    /// The wrapper must have joined the job. The daemon has then noted every finalize that came before.
+    pub fn close_ended_connections(self) {
+        for connection in self.connections {
+            if connection.client.has_peer_hung_up() {
+                _ = connection.server.shutdown(Shutdown::Write);
+                _ = connection.replies.join();
+            }
+        }
+    }
+}
+
+fn copy_in_background(from: &TcpStream, to: &TcpStream, close_delay: Duration) -> io::Result<JoinHandle<()>> {
+    let (mut from, mut to) = (from.try_clone()?, to.try_clone()?);
+    thread::spawn("pmishim-relay", move || {
+        _ = io::copy(&mut from, &mut to);
+        // The other side may have gone first, and this end is still to be read until it closes.
+        _ = io::copy(&mut from, &mut io::sink());
+        std::thread::sleep(close_delay);
+        _ = to.shutdown(Shutdown::Write);
+    })
 }
 
 /// For a client that has the launcher's variables, and is to get our server. Up to PMIx 4 it would look for our data
