@@ -1,7 +1,7 @@
 //! Under PMIx, no barrier succeeds without a rank that has left, also where a node's ranks share no folder.
 
 use crate::harness::Launcher::{self, *};
-use crate::harness::{Job, Missing, Outcome, Placement, Test, client};
+use crate::harness::{Job, Missing, Outcome, Placement, SPOIL_FREED_MEMORY, Test, client};
 
 /// Each rank has a folder of its own, as in a container.
 const OWN_FOLDER: &str = r#"mount -t tmpfs none "$PMIX_SERVER_TMPDIR""#;
@@ -55,10 +55,7 @@ tests!(
 
     /// The others' questions about rank 1 wait in the server, and the job outlasts any time limit on them.
     fn an_old_server_survives_questions_that_it_answers_late() {
-        let job = OpenMpi402
-            .with(Placement::ONE_NODE)
-            // The daemon then crashes whenever it uses freed memory.
-            .launcher_env("GLIBC_TUNABLES", "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0");
+        let job = OpenMpi402.with(Placement::ONE_NODE).launcher_env("GLIBC_TUNABLES", SPOIL_FREED_MEMORY);
         for mounts in [OWN_FOLDER, NO_FOLDER] {
             let mounts = format!("{mounts}; [ $PMIX_RANK != 1 ] || sleep 0.5");
             // No rank is at fault, and all wait two seconds before the last barrier.

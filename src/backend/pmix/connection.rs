@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
@@ -99,8 +99,8 @@ impl Connection {
         objects::get(&self.full_key(key), |key| self.get_part(rank, key))
     }
 
-    /// A [probe](Self::probe) that was pending when `rank` arrived can still run into its time limit. A get that
-    /// PMIx has merged with it then fails too, although the key is there.
+    /// A neighbour's [probe](Self::probe) that was pending when `rank` arrived can still run into its time limit. A
+    /// get that the server has merged with it then fails too, although the key is there.
     fn get_despite_probes(&self, rank: u32, key: &str) -> Result<Datum, pmix::Failure> {
         for _ in 0..2 {
             match self.pmix.get(rank, key) {
@@ -144,8 +144,9 @@ impl Connection {
         let answers = Queue::default();
         let Some(open) = self.hold_open() else { return Vec::new() };
         let key = self.full_key(key);
+        let deadline = Instant::now() + silence;
         for &rank in ranks {
-            self.pmix.probe(rank, &key, answers.clone());
+            self.pmix.probe(rank, &key, deadline, answers.clone());
         }
         drop(open);
         let mut committed = Vec::new();

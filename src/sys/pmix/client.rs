@@ -2,9 +2,13 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::functions::{Result, Status, Version, functions};
+use super::open_gets::{OpenGet, OpenGets};
 use super::types::{self, App, Datum, Info, Pdata, Proc, Value};
 use crate::model::job::Program;
 use crate::sys::c_text::{Strings, c_string, until_nul};
@@ -42,6 +46,7 @@ pub struct Client {
     major: u32,
     /// Whether the server may be given a time limit for a get.
     can_time_gets: bool,
+    open_gets: Arc<OpenGets>,
 }
 
 /// A program to spawn, whose info has PMIx's keys.
@@ -57,7 +62,7 @@ impl Client {
         let mut me = Proc { nspace: [0; 256], rank: 0 };
         // SAFETY: `me` is a whole proc, and no infos are given.
         unsafe { functions.PMIx_Init(&mut me, ptr::null(), 0) }.check()?;
-        Ok(Self { functions, me, major, can_time_gets })
+        Ok(Self { functions, me, major, can_time_gets, open_gets: Arc::default() })
     }
 
     pub fn namespace(&self) -> &[u8] {
@@ -137,6 +142,7 @@ impl Client {
 
     /// Gets what `rank` is known to have committed. PMIx may never answer for a key that is absent.
     pub fn get(&self, rank: u32, key: &str) -> Result<Datum> {
+        let _open_get = self.open_gets.begin(rank);
         self.get_with(rank, key, &[])
     }
 
@@ -172,20 +178,25 @@ impl Client {
     }
 
     /// Asks whether `rank` has committed `key`, and sends the rank with the answer to `answers`. That may
-    /// take a second, or never happen.
-    pub fn probe(&self, rank: u32, key: &str, answers: Queue<(u32, bool)>) {
+    /// take a second, or never happen. The answer is no if an earlier get for `rank` is still open at `deadline`.
+    pub fn probe(&self, rank: u32, key: &str, deadline: Instant, answers: Queue<(u32, bool)>) {
         /// PMIx reads the arguments until it calls back.
         struct Request {
             proc: Proc,
             key: CString,
             infos: Vec<Info>,
+            open_get: Mutex<Option<OpenGet>>,
             answers: Queue<(u32, bool)>,
         }
         unsafe extern "C" fn done(status: c_int, _: *mut Value, request: *mut c_void) {
             // SAFETY: this is the request below, which is never freed.
             let request = unsafe { &*request.cast::<Request>() };
+            request.open_get.lock().take();
             request.answers.push((request.proc.rank, status == types::SUCCESS));
         }
+        let Some(open_get) = self.open_gets.begin_by(rank, deadline) else {
+            return answers.push((rank, false));
+        };
         let mut infos = Vec::new();
         if self.can_time_gets {
             infos.push(Info::new(b"pmix.timeout", Value::int(1)));
@@ -195,6 +206,7 @@ impl Client {
             proc: self.proc(rank),
             key: c_string(key.as_bytes()),
             infos,
+            open_get: Mutex::new(Some(open_get)),
             answers,
         }));
         let state = ptr::from_ref(request).cast_mut().cast();
@@ -203,6 +215,7 @@ impl Client {
         let status =
             unsafe { self.functions.PMIx_Get_nb(&request.proc, key, first(infos), infos.len(), done, state) };
         if status.check().is_err() {
+            request.open_get.lock().take();
             request.answers.push((rank, false));
         }
     }

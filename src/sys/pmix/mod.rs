@@ -6,6 +6,7 @@ mod functions;
 pub mod handover;
 mod info_list;
 mod job_upcalls;
+mod open_gets;
 pub(crate) mod replies;
 mod server;
 pub mod types;

@@ -22,6 +22,9 @@ pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub struct Missing(pub String);
 pub type Test = Result<(), Missing>;
 
+/// A value for `GLIBC_TUNABLES`, with which a process goes wrong whenever it uses freed memory.
+pub const SPOIL_FREED_MEMORY: &str = "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0";
+
 pub fn on_path(program: &str) -> Result<String, Missing> {
     let folders = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap());
     for folder in folders.split(':') {

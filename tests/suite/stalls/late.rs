@@ -336,6 +336,7 @@ tests!(
         for stall in ["0.6", "1.2"] {
             job.clone()
                 .env("PMISHIM_STALL", stall)
+                .env("GLIBC_TUNABLES", crate::harness::SPOIL_FREED_MEMORY)
                 .run(&words)?
                 .all_ok()
                 .says("in start-up (pmix); missing ranks: 1 on n1");
