@@ -26,15 +26,19 @@ pub fn server_address(environment: &Environment) -> Option<String> {
     environment.first_variable(&ADDRESS_VARIABLES)
 }
 
+/// Whether the server's version begins with `prefix`.
+pub fn has_version(environment: &Environment, prefix: &str) -> bool {
+    environment.variable("PMIX_VERSION").is_some_and(|version| version.starts_with(prefix))
+}
+
 pub fn is_version_4_or_later(environment: &Environment) -> bool {
-    environment.variable("PMIX_SERVER_URI4").is_some()
+    environment.is_set("PMIX_SERVER_URI4")
 }
 
 /// An older server leaves the timer running when it answers a get, and crashes when that fires
 /// (openpmix commit 43f6710).
 pub fn can_time_gets(environment: &Environment) -> bool {
-    is_version_4_or_later(environment)
-        || environment.variable("PMIX_VERSION").is_some_and(|version| version.starts_with("3.2."))
+    is_version_4_or_later(environment) || has_version(environment, "3.2.")
 }
 
 /// Where the server keeps its shared-memory store.

@@ -92,16 +92,14 @@ impl OwnObject<'_> {
 
 impl JobBarrier {
     pub fn new(connection: Arc<Connection>, settings: &Settings) -> Self {
-        let is_pmix_5 = launcher::variable("PMIX_VERSION").is_some_and(|version| version.starts_with("5."));
+        let is_pmix_5 = launcher::pmix::has_version(launcher::OWN, "5.");
         let mut fence_ranks = vec![RANK_WILDCARD];
         if job_barrier_lists_ranks(&connection) {
             fence_ranks = (0..connection.job.size).collect();
         }
         Self {
             fence_ranks,
-            is_collecting_in_vain: is_pmix_5
-                && launcher::open_mpi::is_prrte(launcher::OWN)
-                && is_open_mpis(&connection.job),
+            is_collecting_in_vain: is_pmix_5 && connection.is_prrtes,
             connection,
             node_barrier: OnceCell::new(),
             neighbours: OnceCell::new(),

@@ -32,7 +32,6 @@ pub struct Client {
     barrier: JobBarrier,
     reader: Reader,
     preput: Vec<u8>,
-    /// Under a PMIx 3 server, no rank of another node seems to have committed before the fence.
     sees_other_nodes: bool,
     has_put_held: AtomicBool,
     groups: Groups,
@@ -60,7 +59,7 @@ impl Client {
         job.spawned = preput.is_some() || job_number(&pmix, job.rank, "pmix.spawned").unwrap_or(0) != 0;
 
         let connection = Arc::new(Connection::new(pmix, job, store)?);
-        let sees_other_nodes = launcher::pmix::is_version_4_or_later(launcher::OWN);
+        let sees_other_nodes = connection.can_probe_other_nodes();
         Ok(Self {
             has_put_held: AtomicBool::new(false),
             groups: Groups::new(connection.clone(), sees_other_nodes || connection.is_one_node()),

@@ -6,15 +6,17 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
+use super::groups::is_open_mpis;
 use super::shared_store::SharedStore;
 use super::task_history::TaskHistory;
 use super::{objects, placement};
+use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::model::job::Job;
 use crate::node::Node;
 use crate::node::exchange::NodeExchange;
 use crate::sys::pmix::types::{ERR_TIMEOUT, ERROR};
-use crate::sys::pmix::{self, Datum};
+use crate::sys::pmix::{self, Datum, IfAbsent};
 use crate::sys::queue::Queue;
 
 pub struct Connection {
@@ -25,6 +27,9 @@ pub struct Connection {
     /// Goes before each key, and differs from that of the task's earlier programs.
     key_prefix: String,
     has_used_keys: AtomicBool,
+    can_time_gets: bool,
+    /// Whether the server is in a daemon of PRRTE, which is Open MPI's launcher from version 5.
+    pub is_prrtes: bool,
     /// Keeps the watchdog's questions and finalize apart.
     is_open: RwLock<bool>,
     /// Opened by the first barrier, in a job of one node.
@@ -50,6 +55,8 @@ impl Connection {
         };
         Ok(Self {
             node: Arc::new(Node::join(&job, neighbours)),
+            can_time_gets: launcher::pmix::can_time_gets(launcher::OWN),
+            is_prrtes: launcher::open_mpi::is_prrte(launcher::OWN) && is_open_mpis(&job),
             pmix,
             job,
             history,
@@ -146,7 +153,7 @@ impl Connection {
         let key = self.full_key(key);
         let deadline = Instant::now() + silence;
         for &rank in ranks {
-            self.pmix.probe(rank, &key, deadline, answers.clone());
+            self.pmix.probe(rank, &key, self.if_absent(rank), deadline, answers.clone());
         }
         drop(open);
         let mut committed = Vec::new();
@@ -158,6 +165,28 @@ impl Connection {
             }
         }
         committed
+    }
+
+    pub fn can_probe_other_nodes(&self) -> bool {
+        // Asked to refresh, PMIx 4.2.9 waits for the key, and so would every later get for that rank.
+        if self.is_prrtes && launcher::pmix::has_version(launcher::OWN, "4.") {
+            return false;
+        }
+        // Under PMIx 3, no rank of another node seems to have committed before the fence.
+        launcher::pmix::is_version_4_or_later(launcher::OWN)
+    }
+
+    fn if_absent(&self, rank: u32) -> IfAbsent {
+        let is_remote = self.node.ranks().is_some_and(|ranks| !ranks.contains(&rank));
+        if is_remote && self.is_prrtes {
+            // Its daemons answer a get again after it has timed out, and give that rank's data to whichever get has
+            // the same slot by then (`timeout_cbfunc` in PRRTE 3's pmix_server.c).
+            IfAbsent::Refresh
+        } else if self.can_time_gets {
+            IfAbsent::WaitASecond
+        } else {
+            IfAbsent::Wait
+        }
     }
 
     pub fn close(&self) -> Result<()> {

@@ -52,7 +52,7 @@ type Objects = BTreeMap<u32, Vec<u8>>;
 
 pub struct Groups {
     connection: Arc<Connection>,
-    /// Under a PMIx 3 server, no rank of another node seems to have committed before the fence.
+    /// Whether the server can be asked about every member.
     can_probe: bool,
     by_members: Mutex<HashMap<Vec<u32>, Arc<Group>>>,
 }

@@ -125,8 +125,7 @@ impl Provider for Pmix {
         }
         let _variables = workaround::apply(&late_workarounds);
         let Opened { library, file, version } = joining.take_library()?;
-        let can_time_gets = launcher::pmix::can_time_gets(launcher::OWN);
-        let pmix = pmix::Client::connect(library.keep(), can_time_gets).map_err(|failure| {
+        let pmix = pmix::Client::connect(library.keep()).map_err(|failure| {
             Error::failed(format!(
                 "{failure}. {}. The library is {} ({version}); PMISHIM_PMIX_LIBRARY selects another",
                 resources::shortage_or(&advice::for_failed_init(&failure)),

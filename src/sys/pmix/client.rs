@@ -44,9 +44,17 @@ pub struct Client {
     functions: Functions,
     me: Proc,
     major: u32,
-    /// Whether the server may be given a time limit for a get.
-    can_time_gets: bool,
     open_gets: Arc<OpenGets>,
+}
+
+/// What a [probe](Client::probe) has the server do about a key that it lacks.
+#[derive(Clone, Copy)]
+pub enum IfAbsent {
+    WaitASecond,
+    /// Without a time limit.
+    Wait,
+    /// It fetches all that a rank of another node has committed, and waits only if that is nothing.
+    Refresh,
 }
 
 /// A program to spawn, whose info has PMIx's keys.
@@ -56,13 +64,13 @@ pub struct SpawnedApp {
 }
 
 impl Client {
-    pub fn connect(library: &'static Library, can_time_gets: bool) -> Result<Self> {
+    pub fn connect(library: &'static Library) -> Result<Self> {
         let functions = Functions::resolve(library);
         let major = Version::of(library).map_or(u32::MAX, |version| version.release.0);
         let mut me = Proc { nspace: [0; 256], rank: 0 };
         // SAFETY: `me` is a whole proc, and no infos are given.
         unsafe { functions.PMIx_Init(&mut me, ptr::null(), 0) }.check()?;
-        Ok(Self { functions, me, major, can_time_gets, open_gets: Arc::default() })
+        Ok(Self { functions, me, major, open_gets: Arc::default() })
     }
 
     pub fn namespace(&self) -> &[u8] {
@@ -179,7 +187,14 @@ impl Client {
 
     /// Asks whether `rank` has committed `key`, and sends the rank with the answer to `answers`. That may
     /// take a second, or never happen. The answer is no if an earlier get for `rank` is still open at `deadline`.
-    pub fn probe(&self, rank: u32, key: &str, deadline: Instant, answers: Queue<(u32, bool)>) {
+    pub fn probe(
+        &self,
+        rank: u32,
+        key: &str,
+        if_absent: IfAbsent,
+        deadline: Instant,
+        answers: Queue<(u32, bool)>,
+    ) {
         /// PMIx reads the arguments until it calls back.
         struct Request {
             proc: Proc,
@@ -197,10 +212,11 @@ impl Client {
         let Some(open_get) = self.open_gets.begin_by(rank, deadline) else {
             return answers.push((rank, false));
         };
-        let mut infos = Vec::new();
-        if self.can_time_gets {
-            infos.push(Info::new(b"pmix.timeout", Value::int(1)));
-        }
+        let infos = match if_absent {
+            IfAbsent::WaitASecond => vec![Info::new(b"pmix.timeout", Value::int(1))],
+            IfAbsent::Wait => Vec::new(),
+            IfAbsent::Refresh => vec![Info::new(b"pmix.get.refresh", Value::yes())],
+        };
         // Leaked, because some versions use the key after the callback, or call back twice.
         let request: &Request = Box::leak(Box::new(Request {
             proc: self.proc(rank),

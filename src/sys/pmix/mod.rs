@@ -13,7 +13,7 @@ pub mod types;
 mod upcalls;
 
 pub use self::arguments::{Application, Peer, Published};
-pub use self::client::{Client, PendingFence, SpawnedApp};
+pub use self::client::{Client, IfAbsent, PendingFence, SpawnedApp};
 pub use self::functions::{Failure, Version};
 pub use self::info_list::InfoList;
 pub use self::server::Server;

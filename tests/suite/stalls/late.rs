@@ -343,6 +343,13 @@ tests!(
         }
     }
 
+    /// Ranks 0 to 3 come one by one, between the questions of rank 4.
+    fn a_job_that_was_asked_about_reads_each_ranks_own_values() {
+        let job = OpenMpi5.with(Placement::Blocks(&[4, 1])).env("PMISHIM_STALL", "0.5").time_limit(40);
+        let script = "set 0.7 3.5 2.7 3.4 0; shift $PMIX_RANK; sleep $1; exec $0 3";
+        job.run(&["sh", "-c", script, &client("rounds")])?.all_ok().says("pmishim[4/5 n2]: stalled");
+    }
+
     fn ranks_that_the_launcher_ends_do_not_abort_aloud() {
         let job = OpenMpi4.with(Placement::ONE_NODE).env("TEST_SIZE", "4").env("PMISHIM_TRACE", "json");
         let outcome = job.run(&[PMISHIM, "run", &client("late"), "compute-after:all", "crash:3"])?;
