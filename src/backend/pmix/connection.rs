@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-use super::groups::is_open_mpis;
 use super::shared_store::SharedStore;
 use super::task_history::TaskHistory;
 use super::{objects, placement};
@@ -56,7 +55,8 @@ impl Connection {
         Ok(Self {
             node: Arc::new(Node::join(&job, neighbours)),
             can_time_gets: launcher::pmix::can_time_gets(launcher::OWN),
-            is_prrtes: launcher::open_mpi::is_prrte(launcher::OWN) && is_open_mpis(&job),
+            is_prrtes: launcher::open_mpi::is_prrte(launcher::OWN)
+                && launcher::open_mpi::named_job(launcher::OWN, &job.name),
             pmix,
             job,
             history,
