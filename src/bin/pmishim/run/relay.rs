@@ -62,6 +62,10 @@ impl Relay {
     }
 
     fn connect(&mut self, client: &TcpStream) -> io::Result<()> {
+        // Or a program whose children connect in turn would use up our descriptors. `admits` needs the first.
+        if !self.connections.is_empty() {
+            self.connections.extract_if(1.., |connection| connection.replies.is_finished()).for_each(drop);
+        }
         let server = TcpStream::connect(self.server)?;
         server.set_nodelay(true)?;
         copy_in_background(client, &server, CLOSE_DELAY)?;
