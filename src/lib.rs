@@ -8,6 +8,8 @@ pub mod agent;
 pub mod backend;
 pub mod front;
 pub mod launcher;
+#[cfg(feature = "command")]
+pub mod link;
 pub mod model;
 pub mod node;
 pub mod observe;

@@ -4,20 +4,24 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufReader, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use super::SUBCOMMAND;
+use super::hub::time_to_answer;
 use super::state::Departure;
+use crate::link::Secret;
+use crate::link::message::Question;
 use crate::model::error::{Error, Result};
 use crate::node::Node;
-use crate::protocol::agent::{self, Arrival, FromWrapper, Order};
+use crate::protocol::agent::{self, Arrival, FromWrapper, Order, StatusRequest, Survey};
 use crate::sys::channel::{self, Channel};
-use crate::sys::socket::Socket;
-use crate::sys::{daemon, resources};
+use crate::sys::socket::{Socket, peer_credentials};
+use crate::sys::{daemon, process, resources};
 
 /// An agent ends with the last of its wrappers, which may be just as the next one connects.
 const MOST_ATTEMPTS: u32 = 20;
@@ -27,6 +31,7 @@ pub struct Attachment {
     pub channel: Channel,
     /// The agent's, for the files of the program's MPI.
     pub folder: Option<OsString>,
+    pub status_socket: Option<String>,
 }
 
 /// `None` for a rank that needs an agent of its own. Each `pmishim run` of a task has another, be it after the
@@ -83,7 +88,9 @@ fn greet(stream: UnixStream, arrival: &Arrival) -> Option<Attachment> {
     let mut channel = Channel::new(OwnedFd::from(stream).into());
     announce(&channel.socket, arrival).ok()?;
     match agent::read(&mut channel) {
-        Ok(Some(Order::Start { folder })) => Some(Attachment { channel, folder }),
+        Ok(Some(Order::Start { folder, status_socket })) => {
+            Some(Attachment { channel, folder, status_socket })
+        }
         _ => None,
     }
 }
@@ -99,6 +106,29 @@ pub(super) fn listen(path: &Path) -> io::Result<UnixListener> {
     let listener = by_short_path(path, UnixListener::bind)?;
     listener.set_nonblocking(true)?;
     Ok(listener)
+}
+
+/// Returns its name too. That is abstract, since a rank that is alone on its node has no folder.
+pub(super) fn listen_for_status() -> io::Result<(UnixListener, String)> {
+    let name = format!("pmishim-agent{}-{}", agent::VERSION, hex::encode(Secret::random()?.tag));
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+    listener.set_nonblocking(true)?;
+    Ok((listener, name))
+}
+
+/// For `pmishim status`: asks the agent on `socket` about all ranks of its job.
+pub fn ask_for_status(socket: &str, with_stacks: bool) -> io::Result<Survey> {
+    if !socket.starts_with(&format!("pmishim-agent{}-", agent::VERSION)) {
+        return Err(io::Error::other("it is another version of pmishim"));
+    }
+    let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket)?)?;
+    if peer_credentials(&stream)?.uid != process::user_id() {
+        return Err(io::Error::other("another user has its socket"));
+    }
+    // If the hub does not answer, the agent goes on to ask its own node.
+    stream.set_read_timeout(Some(3 * time_to_answer(&Question::Status { with_stacks })))?;
+    stream.write_all(&agent::encode(&StatusRequest { with_stacks }))?;
+    agent::read(&mut BufReader::new(stream))?.ok_or_else(|| io::Error::other("it has ended"))
 }
 
 /// For the agent that a later wrapper of this node will start.

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::state::{Action, Agent, CallId};
+pub use super::state::Action;
+use super::state::{Agent, CallId};
 use crate::front::call::{ClientCall, Continuation, OnFailure, Step};
 use crate::front::wire::{Conversation, ServedRank};
 use crate::model::error::Result;
@@ -14,9 +15,12 @@ use crate::protocol::agent::{CallOutcome, CallRecord, Function, Order, Request};
 pub type ClientId = u64;
 
 pub enum Output {
-    Reply { client: ClientId, bytes: Vec<u8> },
-    Order { rank: u32, order: Order },
-    EndJobUnaided { rank: u32, message: String },
+    Reply {
+        client: ClientId,
+        bytes: Vec<u8>,
+    },
+    /// Any that is not about a client's call.
+    Action(Action),
 }
 
 #[derive(Default)]
@@ -118,10 +122,7 @@ impl Service {
                         self.take_step(call, result.and_then(then));
                     }
                 }
-                Action::Order { rank, order } => self.outputs.push(Output::Order { rank, order }),
-                Action::EndJobUnaided { rank, message } => {
-                    self.outputs.push(Output::EndJobUnaided { rank, message })
-                }
+                action => self.outputs.push(Output::Action(action)),
             }
         }
     }
@@ -146,7 +147,7 @@ impl Service {
         if self.is_traced(&call) || error.as_ref().is_some_and(|error| error.loud) {
             let record =
                 CallRecord { function: call.function, barrier: call.barrier, outcome: Some(outcome) };
-            self.outputs.push(Output::Order { rank: call.rank, order: Order::Trace(record) });
+            self.trace(call.rank, record);
         }
         match (error, call.on_failure) {
             (Some(error), OnFailure::Reply(refusal)) => reply = refusal(&error),
@@ -161,6 +162,10 @@ impl Service {
         self.outputs.push(Output::Reply { client: call.client, bytes: reply });
     }
 
+    fn trace(&mut self, rank: u32, record: CallRecord) {
+        self.outputs.push(Output::Action(Action::Order { rank, order: Order::Trace(record) }));
+    }
+
     fn is_traced(&self, call: &OpenCall) -> bool {
         call.function.args.is_some() && self.agent.rank(call.rank).is_some_and(|rank| rank.is_traced)
     }
@@ -172,7 +177,7 @@ impl Service {
             call.is_entry_traced = true;
             call.barrier = barrier;
             let record = CallRecord { function: call.function.clone(), barrier, outcome: None };
-            self.outputs.push(Output::Order { rank: call.rank, order: Order::Trace(record) });
+            self.trace(call.rank, record);
         }
         self.calls.insert(id, (call, then));
     }

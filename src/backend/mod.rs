@@ -6,15 +6,16 @@
 pub mod cray;
 pub(crate) mod group;
 pub mod keyed;
+pub mod links;
 pub mod path_hint;
 pub mod pmix;
 pub mod provider;
-mod rank_lock;
+pub mod rank_lock;
 pub mod search;
 pub mod select;
 mod singleton;
 pub mod table;
-mod vendor;
+pub mod vendor;
 mod wire;
 
 use std::sync::Arc;
@@ -104,7 +105,7 @@ pub trait Backend: Send + Sync {
     /// Contributes `object`, and returns once every rank has reached barrier `number`, counted from 1.
     fn barrier(&self, number: u32, object: &[u8], delivered: Sink<'_>) -> Result<()>;
 
-    /// Whether [`group_barrier`](Self::group_barrier) works for every group. If not, the session finds a way.
+    /// Whether [`group_barrier`](Self::group_barrier) works for every group. If not, only a node's ranks can meet.
     fn has_group_barriers(&self) -> bool {
         false
     }
@@ -147,6 +148,15 @@ pub trait Backend: Send + Sync {
     fn lookup(&self, service: &[u8]) -> Result<Vec<u8>>;
     fn spawn(&self, spawn: &Spawn) -> Result<()>;
 
+    /// From here on that job can read this one's keys, once it has connected too.
+    fn connect(&self, _job: &[u8]) -> Result<()> {
+        Err(needs_run("connecting jobs"))
+    }
+
+    fn get_from_job(&self, _job: &[u8], _key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Err(needs_run("reading another job's keys"))
+    }
+
     /// Asks the launcher to end the job. May not return, and must not wait for another thread's call.
     fn abort(&self, code: i32, message: &[u8]);
 
@@ -157,6 +167,17 @@ const WHO_CAN_SPAWN: &str = "MPICH's mpiexec, Open MPI's mpirun and srun --mpi=p
 
 fn cannot_spawn(why: &str) -> Error {
     Error::unsupported("spawning", why).with_advice(WHO_CAN_SPAWN)
+}
+
+pub fn needs_run(purpose: &str) -> Error {
+    Error::unsupported(
+        purpose,
+        "this launcher has no means for it. Put `pmishim run` before every rank's program",
+    )
+}
+
+pub fn already_published(service: &[u8]) -> Error {
+    Error::failed(format!("the service {} is already published", quoted(service)))
 }
 
 /// `answer` is what the launcher said, if anything.

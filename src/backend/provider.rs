@@ -54,7 +54,7 @@ impl Joining<'_> {
             wait.detail = format!("while {doing}");
             wait.backend = self.backend;
             wait.scope = scope;
-            wait.advice = advice.into();
+            wait.advice = advice;
         });
     }
 

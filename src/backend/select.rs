@@ -21,6 +21,13 @@ pub struct Chosen {
     _rank_lock: Option<RankLock>,
 }
 
+impl Chosen {
+    /// For a back end that is not chosen here, and has no library.
+    pub fn new(name: &'static str, backend: Arc<dyn Backend>) -> Self {
+        Self { name, file: None, backend, _rank_lock: None }
+    }
+}
+
 pub enum Failure {
     /// Nothing was started, so another attempt is safe.
     NoBackend(Error),

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::provider::{Evidence, Joining, Provider};
-use super::{Backend, Exchange, Sink, cannot_spawn, cray, not_published};
+use super::{Backend, Exchange, Sink, already_published, cannot_spawn, cray, not_published};
 use crate::launcher;
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
 use crate::model::job::{Job, Spawn};
 use crate::model::layout::Layout;
-use crate::model::text::quoted;
 use crate::settings::Settings;
 
 pub struct Singleton;
@@ -86,7 +85,7 @@ impl Backend for Alone {
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()> {
         let mut services = self.services.lock();
         if services.contains_key(service) {
-            return Err(Error::failed(format!("the service {} is already published", quoted(service))));
+            return Err(already_published(service));
         }
         services.insert(service.to_vec(), port.to_vec());
         Ok(())

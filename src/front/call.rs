@@ -1,7 +1,7 @@
 //! One call of a client, from its request to its reply, as steps that the agent takes in turn.
 
 use crate::model::error::{Error, Result, Status};
-use crate::protocol::agent::{self, Datum, Function, LinkRequest, Request, Response, ToClient};
+use crate::protocol::agent::{self, Datum, Function, Request, Response, ToClient, WrapperRequest};
 use crate::session::absent_key;
 
 /// With its protocol's framing. Empty if the client gets none.
@@ -37,11 +37,11 @@ impl Step {
         Ok(Self::Ask(request, Box::new(then)))
     }
 
-    pub fn ask_link(
-        request: LinkRequest,
+    pub fn ask_wrapper(
+        request: WrapperRequest,
         then: impl FnOnce(Response) -> Result<Self> + 'static,
     ) -> Result<Self> {
-        Self::ask(Request::Link(request), then)
+        Self::ask(Request::Wrapper(request), then)
     }
 
     /// Replies with `bytes` once `request` has succeeded.

@@ -3,10 +3,11 @@
 //! Each launcher has a file with its row of the `table`, and with what only it has. Their functions take any
 //! process's [`Environment`]. The short ones at the end of this file ask about this process.
 
+pub mod by_hand;
 pub mod cray;
 mod environment;
 pub(crate) mod flux;
-pub(crate) mod hydra;
+pub mod hydra;
 mod jsm;
 mod launch;
 mod mvapich;
@@ -14,15 +15,17 @@ mod nesting;
 pub mod open_mpi;
 mod place;
 pub mod pmix;
-pub(crate) mod slurm;
+pub mod slurm;
 mod table;
+pub mod torchrun;
 
 use std::path::PathBuf;
 
 pub use self::environment::{Environment, OWN};
 pub use self::launch::{is_same_job, job_folders, job_identity, launch_name_in};
 pub use self::nesting::{
-    Daemon, WireSocket, innermost_daemon, is_daemon, why_pmix_is_stale, why_port_is_stale, wire_socket,
+    Daemon, WireSocket, innermost_daemon, is_daemon, is_torchruns_worker, why_pmix_is_stale,
+    why_port_is_stale, wire_socket,
 };
 pub use self::place::{Claim, Place, claims_in, guess_in};
 pub use self::pmix::is_contact as is_pmix_contact;
@@ -31,6 +34,8 @@ use crate::sys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
+    /// The user has given each rank its place.
+    ByHand,
     Cray,
     Flux,
     Hydra,
@@ -38,6 +43,7 @@ pub enum Family {
     Mvapich,
     OpenMpi,
     Slurm,
+    Torchrun,
     /// A protocol's own variables, which several launchers set.
     Any,
 }
@@ -129,6 +135,15 @@ pub fn slurm_step() -> Option<slurm::Step> {
 
 pub fn slurm_claim() -> Option<Claim> {
     claims().into_iter().find(|claim| claim.family == Family::Slurm)
+}
+
+/// A step's variables are also inherited by the ranks of an mpirun inside it.
+pub fn is_slurm_task() -> bool {
+    let Some(slurm) = slurm_claim() else { return false };
+    match innermost_daemon() {
+        Some(daemon) => daemon.family == Family::Slurm,
+        None => claims()[0].agrees_with(&slurm),
+    }
 }
 
 pub fn has_slurms_pmix() -> bool {

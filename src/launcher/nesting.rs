@@ -7,7 +7,7 @@
 use std::os::fd::RawFd;
 
 use super::table::family_of_daemon;
-use super::{Family, OWN, hydra, is_set, slurm, variable};
+use super::{Environment, Family, OWN, hydra, is_set, slurm, torchrun, variable};
 use crate::sys::procfs;
 use crate::sys::socket::{self, Peer, Socket};
 
@@ -128,4 +128,26 @@ pub fn why_pmix_is_stale(namespace: &str) -> Option<String> {
         procfs::was_started_with(daemon.pid, "PMIX_NAMESPACE", namespace) == Some(true)
     };
     if is_stale { Some(daemon.disowns("PMIX_NAMESPACE", namespace)) } else { None }
+}
+
+/// Whether torchrun is this process's innermost launcher.
+pub fn is_torchruns_worker() -> bool {
+    const SERVERS: [&str; 3] = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"];
+    let Some(run_id) = variable(torchrun::RUN_ID) else { return false };
+    // srun sends its environment along, so a step that a worker has started shows no such ancestor.
+    let is_step =
+        |daemon: Daemon| daemon.family == Family::Slurm && daemon.handed_down(torchrun::RUN_ID, &run_id);
+    if innermost_daemon().is_some_and(is_step) {
+        return false;
+    }
+    for ancestor in procfs::ancestors().map(Environment::of) {
+        if ancestor.variable(torchrun::RUN_ID).as_ref() != Some(&run_id) {
+            break;
+        }
+        // Another launcher, or `pmishim run`, has come between the worker and this process.
+        if SERVERS.iter().any(|&name| is_set(name) && ancestor.variable(name) != variable(name)) {
+            return false;
+        }
+    }
+    true
 }

@@ -43,6 +43,19 @@ pub fn named_job(environment: &Environment, name: &[u8]) -> bool {
     !super::flux::named_job(environment, name) && (is_orte_name(name) || name.contains(&b'@'))
 }
 
+/// Where mpirun itself runs, and so in a batch job rank 0.
+pub fn mpiruns_host(environment: &Environment) -> Option<String> {
+    if is_prrte(environment) {
+        // As in `prterun-host-123@1`.
+        let namespace = environment.variable("PMIX_NAMESPACE")?;
+        let (_, host_and_process) = namespace.split_once('-')?;
+        return Some(host_and_process.rsplit_once('-')?.0.to_owned());
+    }
+    // As in `1.0;tcp://10.0.0.1,10.1.0.1:4000`.
+    let uri = environment.variable("OMPI_MCA_orte_hnp_uri")?;
+    Some(uri.split_once("tcp://")?.1.split([',', ':']).next()?.to_owned())
+}
+
 /// Whether mpirun has started one program, and not several.
 pub fn is_only_program(environment: &Environment) -> bool {
     environment.number("OMPI_NUM_APP_CTX") == Some(1)

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::table::LAUNCHERS;
-use super::{Environment, Family, Launcher, hydra, slurm};
+use super::{Environment, Family, Launcher, hydra, slurm, torchrun};
 
 /// A process's rank and, if it is known, the job's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,9 @@ impl Claim {
         if launcher.family == Family::Slurm {
             slurm::step(environment)?;
             size_variable = Some(slurm::size_variable(environment));
+        }
+        if launcher.family == Family::Torchrun && !environment.is_set(torchrun::RUN_ID) {
+            return None;
         }
         let number = |name: Option<&str>| environment.number(name?);
         Some(Self {

@@ -100,6 +100,24 @@ pub fn step_hosts(environment: &Environment) -> Option<Vec<String>> {
     expand_host_list(&environment.variable("SLURM_STEP_NODELIST")?)
 }
 
+pub fn first_host(environment: &Environment) -> Option<String> {
+    step_hosts(environment)?.into_iter().next()
+}
+
+/// Whether this task is the first on the [`first_host`]. With `-m arbitrary` that need not be rank 0.
+pub fn is_first_task(environment: &Environment) -> bool {
+    node_number(environment) == Some(0) && environment.number("SLURM_LOCALID") == Some(0)
+}
+
+pub fn node_number(environment: &Environment) -> Option<u32> {
+    environment.number("SLURM_NODEID")
+}
+
+/// How many tasks the step has on this node.
+pub fn local_size(environment: &Environment) -> Option<u32> {
+    Some(environment.variable("SLURM_GTIDS")?.split(',').count() as u32)
+}
+
 /// Reads `a,n[1-3,07]`. `None` for a name with several brackets.
 fn expand_host_list(mut list: &str) -> Option<Vec<String>> {
     const MOST_HOSTS: usize = 1 << 17;

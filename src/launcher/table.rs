@@ -3,10 +3,12 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use super::{Family, Launcher, cray, flux, hydra, jsm, mvapich, open_mpi, pmix, slurm};
+use super::{Family, Launcher, by_hand, cray, flux, hydra, jsm, mvapich, open_mpi, pmix, slurm, torchrun};
 
 /// Launchers that usually run inside others come first.
-pub const LAUNCHERS: [Launcher; 10] = [
+pub const LAUNCHERS: [Launcher; 12] = [
+    by_hand::BY_HAND,
+    torchrun::TORCHRUN,
     flux::FLUX,
     open_mpi::OPEN_MPI,
     jsm::JSM,

@@ -6,6 +6,8 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::error::{Error, Result, Status};
 use super::record;
 use super::text::stable_hash;
@@ -14,7 +16,7 @@ use super::text::stable_hash;
 const PUTS_LIMIT: usize = 128 << 20;
 
 /// Stands for a group together with a tag, alike on every node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GroupId(u128);
 
 impl GroupId {

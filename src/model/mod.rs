@@ -9,4 +9,5 @@ mod mapping;
 pub mod ranks;
 pub mod record;
 pub mod signal;
+pub mod status;
 pub mod text;

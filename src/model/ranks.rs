@@ -3,10 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 /// How many ranges a message spells out.
 const NAMED_RANGES_MAX: usize = 12;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<(u32, u32)>")]
 pub struct RankSet {
     /// The first and last rank of each. They are sorted, and neither touch nor overlap.
     ranges: Vec<(u32, u32)>,
@@ -34,6 +37,14 @@ impl RankSet {
 
     pub fn is_empty(&self) -> bool {
         self.ranges.is_empty()
+    }
+
+    pub fn count(&self) -> u64 {
+        self.ranges.iter().map(|&(first, last)| u64::from(last - first) + 1).sum()
+    }
+
+    pub fn is_below(&self, size: u32) -> bool {
+        self.ranges.last().is_none_or(|&(_, last)| last < size)
     }
 
     pub fn contains(&self, rank: u32) -> bool {
@@ -122,6 +133,14 @@ fn count_ranks(ranges: &[(u32, u32)]) -> u64 {
         count += u64::from(last - first) + 1;
     }
     count
+}
+
+/// A set that comes in a message is put in order too.
+impl From<Vec<(u32, u32)>> for RankSet {
+    fn from(mut ranges: Vec<(u32, u32)>) -> Self {
+        ranges.retain(|(first, last)| first <= last);
+        Self::from_ranges(ranges)
+    }
 }
 
 impl FromIterator<u32> for RankSet {

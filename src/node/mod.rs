@@ -4,7 +4,7 @@
 
 pub(crate) mod answers;
 mod attributes;
-pub(crate) mod backoff;
+pub mod backoff;
 pub(crate) mod barrier;
 pub(crate) mod entries;
 pub(crate) mod exchange;
@@ -27,7 +27,6 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use self::answers::NodeAnswers;
 use self::attributes::{Attributes, Put};
 use self::barrier::NodeBarrier;
-use self::entries::Entries;
 use self::exchange::NodeExchange;
 use self::folder::Folder;
 use self::members::Membership;
@@ -126,9 +125,26 @@ impl Node {
         if self.is_alone() { None } else { Some(self.folder().ok()?.path()) }
     }
 
-    /// [`failure`](Self::failure) explains their errors.
-    pub fn entries(&self) -> Result<Entries<'_>> {
-        Ok(self.folder()?.entries())
+    pub fn has_folder(&self) -> bool {
+        self.folder().is_ok()
+    }
+
+    /// An entry's name is a short word. Its content appears whole or not at all. Returns false if it exists.
+    pub fn create_entry(&self, name: &str, content: &[u8]) -> Result<bool> {
+        self.folder()?.entries().create(name, content).map_err(|error| self.failure(&error))
+    }
+
+    pub fn read_entry(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.folder()?.entries().read(name).map_err(|error| self.failure(&error))
+    }
+
+    pub fn has_entry(&self, name: &str) -> Result<bool> {
+        self.folder()?.entries().has(name).map_err(|error| self.failure(&error))
+    }
+
+    /// Returns whether it was there.
+    pub fn remove_entry(&self, name: &str) -> Result<bool> {
+        self.folder()?.entries().remove(name).map_err(|error| self.failure(&error))
     }
 
     pub fn failure(&self, error: &io::Error) -> Error {

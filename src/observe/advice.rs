@@ -10,5 +10,9 @@ pub const LAUNCHER_IS_SILENT: &str = "The launcher's daemon on this node does no
     another node's. Check that they are running and not overloaded";
 pub const SPAWN: &str = "The launcher may be waiting for free slots. Under srun the new job is a step of its \
     own, which shares the CPUs of this one only with SLURM_OVERLAP=1 in the environment";
-pub const OTHER_JOB: &str = "The other job has not started, has ended, or has not made the matching call. Two \
-    jobs that connect to one port at the same time also wait for ever";
+pub const OTHER_JOB: &str = "The other job has not started, has ended, or has not made the matching call";
+pub const NAME: &str = "No rank has published it yet";
+pub const RANK_DATA: &str = "That rank has not committed its data";
+pub const OTHER_NODES: &str = "The job's first node does not answer. It may be stopped or overloaded";
+pub const NO_LINK: &str =
+    "`pmishim run` has not started there, or that node is down, or a firewall keeps its link out";

@@ -17,8 +17,8 @@ pub struct Call<'a> {
     /// `None` with tracing off, which is what keeps a call free of system calls.
     span: Option<RefCell<Span>>,
     entered: Cell<bool>,
-    /// A call of a wrapper's link is the agent's to trace and to watch.
-    is_links: bool,
+    /// What a wrapper does for its agent is the agent's to trace and to watch.
+    is_agents: bool,
 }
 
 impl<'a> Call<'a> {
@@ -30,11 +30,11 @@ impl<'a> Call<'a> {
         args: &'a [Arg<'a>],
     ) -> Self {
         let span = if tracer.is_on() { Some(RefCell::new(Span::begun(Duration::ZERO))) } else { None };
-        Self { tracer, watchdog, name, args, span, entered: Cell::new(false), is_links: false }
+        Self { tracer, watchdog, name, args, span, entered: Cell::new(false), is_agents: false }
     }
 
-    pub(super) fn of_link(tracer: &'a Tracer, watchdog: &'a Watchdog) -> Self {
-        Self { tracer, watchdog, name: "", args: &[], span: None, entered: Cell::new(false), is_links: true }
+    pub(super) fn of_agent(tracer: &'a Tracer, watchdog: &'a Watchdog) -> Self {
+        Self { tracer, watchdog, name: "", args: &[], span: None, entered: Cell::new(false), is_agents: true }
     }
 
     /// Records a result for the trace.
@@ -61,10 +61,14 @@ impl<'a> Call<'a> {
         }
     }
 
+    pub fn is_watched(&self) -> bool {
+        !self.is_agents
+    }
+
     /// Declares that the call may block until the result is dropped.
     pub fn blocking(&self, wait: Wait) -> Watch<'a> {
-        if self.is_links {
-            return self.watchdog.keep_notes(wait);
+        if self.is_agents {
+            return self.watchdog.unwatched();
         }
         let barrier = wait.barrier();
         let watch = self.watchdog.watch(self.name, wait);

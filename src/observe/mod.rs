@@ -1,9 +1,11 @@
 //! What users see of a process: its calls in a trace, its messages, and reports of calls that hang.
 
-pub(crate) mod advice;
+pub mod advice;
 pub mod call;
 pub(crate) mod identity;
 pub mod inspect;
+#[cfg(feature = "command")]
+pub mod job_report;
 pub mod late;
 mod logging;
 pub mod pause;
@@ -44,7 +46,7 @@ impl Observer {
             }
         }
         let status = Arc::new(Recorder::default());
-        let finder = Arc::new(Finder::new(settings.clone(), status.clone()));
+        let finder = Arc::new(Finder::new(status.clone()));
         let watchdog = Watchdog::new(settings.clone(), identity.clone(), tracer.clone(), finder.clone());
         Self { settings, identity, tracer, status, finder, watchdog }
     }
@@ -72,8 +74,8 @@ impl Observer {
     }
 
     /// For what `pmishim run` does at its agent's request.
-    pub fn link_call(&self) -> Call<'_> {
-        Call::of_link(&self.tracer, &self.watchdog)
+    pub fn agents_call(&self) -> Call<'_> {
+        Call::of_agent(&self.tracer, &self.watchdog)
     }
 
     /// For `pmishim run`.

@@ -1,7 +1,7 @@
 //! Barriers of the whole job and of groups.
 
 use super::Session;
-use super::meeting::nowhere_to_meet;
+use crate::backend::needs_run;
 use crate::model::error::{Error, Result};
 use crate::model::group::{GroupId, checked_members};
 use crate::model::job::Group;
@@ -13,9 +13,6 @@ impl Session {
     pub fn barrier(&self, call: &Call<'_>) -> Result<()> {
         let mut barrier = self.kvs.next_barrier()?;
         let number = barrier.number;
-        if let Err(error) = self.offer_puts(call, number) {
-            log::warn!("connected jobs cannot get this rank's keys: {error}");
-        }
         if self.backend().is_behind_run() {
             call.enter(Some(number));
             barrier.pass()?;
@@ -27,7 +24,7 @@ impl Session {
             // Every rank has arrived, so a stall from here on is not for want of one.
             watch.update(|wait| {
                 wait.scope = Scope::Node;
-                wait.advice = advice::LAUNCHER_IS_SILENT.into();
+                wait.advice = advice::LAUNCHER_IS_SILENT;
             });
             result = barrier.finish();
         }
@@ -41,15 +38,15 @@ impl Session {
         let members = self.members(group)?;
         // The job's own barrier is the fastest, but it cannot tell tags apart.
         let is_whole_job = members.len() == self.job.size as usize;
-        if is_whole_job && (tag.is_empty() || members.len() == 1 || !self.has_group_barriers(call)) {
+        if is_whole_job && (tag.is_empty() || members.len() == 1 || !self.has_group_barriers()) {
             return self.barrier(call);
         }
         if members.len() == 1 {
-            if self.has_group_barriers(call) {
+            if self.has_group_barriers() {
                 return Ok(());
             }
             // MPICH probes with a group of one, and takes a failure for the answer.
-            return Err(Error { loud: false, ..nowhere_to_meet("a barrier among some ranks") });
+            return Err(Error { loud: false, ..needs_run("a barrier among some ranks") });
         }
         let id = GroupId::new(&members, tag);
         let object = self.kvs.object_for_group(id)?;

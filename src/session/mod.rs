@@ -7,7 +7,7 @@ mod connections;
 mod kvs;
 pub(crate) mod limits;
 mod meeting;
-mod names;
+pub(crate) mod names;
 mod peers;
 mod placement;
 mod process;
@@ -25,7 +25,7 @@ use self::connections::Connections;
 pub use self::kvs::Value;
 use self::kvs::{Known, Kvs};
 use self::meeting::Meetings;
-use self::names::SharedNames;
+use self::names::Names;
 use self::peers::JobHandle;
 pub use self::process::Process;
 use self::spaces::Spaces;
@@ -49,14 +49,14 @@ pub struct Session {
     pub value_max: usize,
     pub node: Arc<Node>,
     /// `None` unless `PMISHIM_SHARED_DIR` is set.
-    pub shared_dir: Option<Arc<SharedDir>>,
+    shared_dir: Option<SharedDir>,
     chosen: Chosen,
     handle: Arc<JobHandle>,
     kvs: Kvs,
     spaces: Spaces,
     meetings: Meetings,
     connections: Connections,
-    shared_names: SharedNames,
+    names: Names,
     /// `None` if the launcher does not say.
     layout: OnceCell<Option<Layout>>,
     /// Set while finalize waits for the calls of other threads.
@@ -71,15 +71,11 @@ impl Session {
         let node = placement::join_node(&*backend, &layout)?;
         Ok(Self {
             value_max: observer.settings.value_max,
-            shared_dir: observer
-                .settings
-                .shared_dir
-                .as_ref()
-                .map(|root| Arc::new(SharedDir::new(root, &job))),
+            shared_dir: observer.settings.shared_dir.as_ref().map(|root| SharedDir::new(root, &job)),
             handle: Arc::new(JobHandle::new(backend.clone(), node.clone(), observer.identity.clone())),
-            meetings: Meetings::new(backend.clone(), &observer.settings),
+            meetings: Meetings::new(&observer.settings),
             connections: Connections::default(),
-            shared_names: SharedNames::default(),
+            names: Names::default(),
             kvs: Kvs::new(backend, node.clone())?,
             spaces: Spaces::new(&job.name),
             job,
@@ -121,7 +117,6 @@ impl Session {
     }
 
     fn close(&self) -> Result<()> {
-        self.withdraw_shared_names();
         if let Some(shared_dir) = &self.shared_dir {
             shared_dir.leave();
         }

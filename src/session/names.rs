@@ -1,113 +1,170 @@
 //! Published names.
 //!
-//! A job's names are with the launcher, or else on a [board](super::meeting). With `PMISHIM_SHARED_DIR` each
-//! is also copied to the user's place there, for other jobs. The copy is a record of the job's place and
-//! the port. The newest wins, so that a name that a killed job left does not keep its successor out.
+//! A job's names are with the launcher, or else on its one node. With `PMISHIM_SHARED_DIR` each is also copied
+//! there, for other jobs.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::{Session, limits};
-use crate::backend::not_published;
+use crate::backend::{already_published, needs_run, not_published};
 use crate::model::error::{Error, Result, Status};
-use crate::model::record;
-use crate::model::text::{quoted, stable_hash};
+use crate::model::text::{quoted, short_hash, stable_hash};
 use crate::observe::call::Call;
 
-/// The entries that this rank has made in the shared folder, and removes at finalize.
 #[derive(Default)]
-pub struct SharedNames(Mutex<BTreeSet<String>>);
+pub struct Names {
+    place: OnceCell<Place>,
+    in_memory: Mutex<HashMap<Vec<u8>, Vec<u8>>>,
+}
 
-/// A name as other jobs see it.
-struct SharedName {
-    is_this_jobs: bool,
-    port: Vec<u8>,
+/// Where a job's names are.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Launcher,
+    /// For a job of one rank.
+    Memory,
+    NodesFolder,
+    /// Only the agents' links reach all its ranks.
+    Nowhere,
 }
 
 impl Session {
     pub fn publish(&self, call: &Call<'_>, service: &[u8], port: &[u8]) -> Result<()> {
         limits::check_port(port)?;
         let detail = describe(service)?;
-        let is_launchers = self.has_name_service(call);
+        let place = self.usable_place(call)?;
         self.ask(call, detail, || {
             if let Some(shared_dir) = &self.shared_dir {
-                shared_dir.user.check()?;
+                shared_dir.check()?;
             }
-            if is_launchers {
-                self.backend().publish(service, port)?;
-            } else if !self.board_of_names()?.create(&entry(service), port)? {
-                return Err(Error::failed(format!("the service {} is already published", quoted(service))));
-            }
-            self.share_name(&entry(service), port)
+            let is_new = match place {
+                Place::Launcher => self.backend().publish(service, port).map(|()| true)?,
+                Place::Memory => {
+                    let mut names = self.names.in_memory.lock();
+                    !names.contains_key(service) && names.insert(service.to_vec(), port.to_vec()).is_none()
+                }
+                Place::NodesFolder => self.node.create_entry(&entry(service), port)?,
+                Place::Nowhere => true,
+            };
+            if is_new { self.share_name(service, port) } else { Err(already_published(service)) }
         })
     }
 
     pub fn unpublish(&self, call: &Call<'_>, service: &[u8]) -> Result<()> {
         let detail = describe(service)?;
-        let is_launchers = self.has_name_service(call);
+        let place = self.usable_place(call)?;
         self.ask(call, detail, || {
-            if is_launchers {
-                self.backend().unpublish(service)?;
-            } else if !self.board_of_names()?.remove(&entry(service))? {
-                return Err(not_published(service, None));
-            }
-            self.shared_names.0.lock().remove(&entry(service));
-            self.unshare_name(&entry(service))
+            let was_in_job = match place {
+                Place::Launcher => self.backend().unpublish(service).map(|()| true)?,
+                Place::Memory => self.names.in_memory.lock().remove(service).is_some(),
+                Place::NodesFolder => self.node.remove_entry(&entry(service))?,
+                Place::Nowhere => false,
+            };
+            let was_shared = self.unshare_name(service)?;
+            if was_in_job || was_shared { Ok(()) } else { Err(not_published(service, None)) }
         })
     }
 
     pub fn lookup(&self, call: &Call<'_>, service: &[u8]) -> Result<Vec<u8>> {
         let detail = describe(service)?;
-        let is_launchers = self.has_name_service(call);
-        self.ask(call, detail, || match self.lookup_in_job(service, is_launchers) {
-            // Of all failures, only an absent name is quiet.
-            Err(absent) if !absent.loud => match self.shared_name(&entry(service))? {
-                Some(shared) => Ok(shared.port),
-                None => Err(absent),
-            },
-            outcome => outcome,
+        let place = self.usable_place(call)?;
+        self.ask(call, detail, || {
+            let in_job = match place {
+                Place::Launcher => self.lookup_with_launcher(service)?,
+                Place::Memory => self.names.in_memory.lock().get(service).cloned(),
+                Place::NodesFolder => self.node.read_entry(&entry(service))?,
+                Place::Nowhere => None,
+            };
+            match in_job {
+                Some(port) => Ok(port),
+                None => self.shared_name(service)?.ok_or_else(|| not_published(service, None)),
+            }
         })
     }
 
-    fn lookup_in_job(&self, service: &[u8], is_launchers: bool) -> Result<Vec<u8>> {
-        if is_launchers {
-            return self.backend().lookup(service);
+    pub fn publish_with_launcher(&self, service: &[u8], port: &[u8]) -> Result<()> {
+        self.backend().publish(service, port)
+    }
+
+    pub fn lookup_with_launcher(&self, service: &[u8]) -> Result<Option<Vec<u8>>> {
+        match self.backend().lookup(service) {
+            Ok(port) => Ok(Some(port)),
+            // Of all failures, only an absent name is quiet.
+            Err(error) if !error.loud => Ok(None),
+            Err(error) => Err(error),
         }
-        self.board_of_names()?.read(&entry(service))?.ok_or_else(|| not_published(service, None))
     }
 
-    fn share_name(&self, entry: &str, port: &[u8]) -> Result<()> {
-        let Some(shared_dir) = &self.shared_dir else { return Ok(()) };
-        self.shared_names.0.lock().insert(entry.to_owned());
-        let mut content = Vec::new();
-        record::append(&mut content, shared_dir.job.name().as_bytes(), port)?;
-        shared_dir.user.write(entry, &content)
+    /// These three do nothing without `PMISHIM_SHARED_DIR`.
+    pub fn share_name(&self, service: &[u8], port: &[u8]) -> Result<()> {
+        self.shared_dir.as_ref().map_or(Ok(()), |shared_dir| shared_dir.publish(&entry(service), port))
     }
 
-    fn shared_name(&self, entry: &str) -> Result<Option<SharedName>> {
-        let Some(shared_dir) = &self.shared_dir else { return Ok(None) };
-        let content = shared_dir.user.read(entry)?.unwrap_or_default();
-        let Some(first) = record::read(&content).next() else { return Ok(None) };
-        let (job, port) = first?;
-        Ok(Some(SharedName { is_this_jobs: job == shared_dir.job.name().as_bytes(), port: port.to_vec() }))
+    pub fn shared_name(&self, service: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.shared_dir.as_ref().map_or(Ok(None), |shared_dir| shared_dir.lookup(&entry(service)))
     }
 
-    fn unshare_name(&self, entry: &str) -> Result<()> {
-        let Some(shared_dir) = &self.shared_dir else { return Ok(()) };
-        if self.shared_name(entry)?.is_some_and(|shared| shared.is_this_jobs) {
-            shared_dir.user.remove(entry)?;
+    /// Returns whether this job had it there.
+    pub fn unshare_name(&self, service: &[u8]) -> Result<bool> {
+        self.shared_dir.as_ref().map_or(Ok(false), |shared_dir| shared_dir.unpublish(&entry(service)))
+    }
+
+    pub fn names_need_links(&self, call: &Call<'_>) -> bool {
+        self.place_of_names(call) == Place::Nowhere
+    }
+
+    pub fn check_that_jobs_can_meet(&self, call: &Call<'_>) -> Result<()> {
+        if self.shared_dir.is_none() && self.place_of_names(call) != Place::Launcher {
+            let why =
+                "this launcher has no name service. Set PMISHIM_SHARED_DIR to a folder that both jobs see";
+            return Err(Error::unsupported("connecting jobs", why));
         }
         Ok(())
     }
 
-    /// For finalize. The launcher's names and the node's go with the job.
-    pub(super) fn withdraw_shared_names(&self) {
-        let Some(shared_dir) = &self.shared_dir else { return };
-        for entry in self.shared_names.0.lock().iter() {
-            _ = shared_dir.job.remove(entry);
-            _ = self.unshare_name(entry);
+    /// Whether the launcher is known to have a name service, without a trial.
+    pub fn is_sure_of_name_service(&self) -> bool {
+        self.backend().is_sure_of_name_service()
+    }
+
+    fn usable_place(&self, call: &Call<'_>) -> Result<Place> {
+        match self.place_of_names(call) {
+            Place::Nowhere if self.shared_dir.is_none() => {
+                Err(needs_run("publishing and looking up names on several nodes"))
+            }
+            place => Ok(place),
         }
+    }
+
+    fn place_of_names(&self, call: &Call<'_>) -> Place {
+        *self.names.place.get_or_init(|| {
+            let try_it = || self.ask(call, "for the name service".into(), || Ok(self.try_name_service()));
+            if self.is_sure_of_name_service() || try_it() == Ok(true) {
+                Place::Launcher
+            } else if self.job.size == 1 {
+                Place::Memory
+            } else if self.is_one_node() {
+                Place::NodesFolder
+            } else {
+                Place::Nowhere
+            }
+        })
+    }
+
+    fn try_name_service(&self) -> bool {
+        let backend = self.backend();
+        let service = format!("shim.trial{}.{}", short_hash(&self.job.name), self.job.rank).into_bytes();
+        // A library that cuts long ports short is of no use. This one fits a request of Slurm's.
+        let port = [b'p'; 880];
+        if let Err(error) = backend.publish(&service, &port) {
+            log::info!("the launcher has no name service: {error}");
+            return false;
+        }
+        let is_found = backend.lookup(&service).is_ok_and(|found| found == port);
+        backend.unpublish(&service).is_ok() && is_found
     }
 }
 
@@ -115,7 +172,8 @@ fn entry(service: &[u8]) -> String {
     format!("name-{:032x}", stable_hash(service))
 }
 
-fn describe(service: &[u8]) -> Result<String> {
+/// The wait for `service` in words, if that can be a service's name.
+pub fn describe(service: &[u8]) -> Result<String> {
     if service.is_empty() {
         return Err(Error::quiet(Status::InvalidArg, "the service's name is empty"));
     }

@@ -4,14 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::Backend;
-use crate::model::ranks::RankSet;
 use crate::node::Node;
 use crate::observe::identity::Identity;
 use crate::observe::late::hosts::{self, NodeRanks};
 use crate::observe::watchdog::Peers;
 use crate::sys;
-
-const RANGES_SHOWN: usize = 12;
 
 /// Needs none of the session's locks, so it works while other threads are stuck in calls.
 pub struct JobHandle {
@@ -39,9 +36,9 @@ impl Peers for JobHandle {
         self.backend.held(ranks)
     }
 
-    fn locate(&self, ranks: &[u32]) -> String {
+    fn nodes_of(&self, ranks: &[u32]) -> Vec<NodeRanks> {
         let Ok(Some(layout)) = self.backend.layout() else {
-            return ranks.iter().copied().collect::<RankSet>().abbreviated(RANGES_SHOWN);
+            return vec![NodeRanks { ranks: ranks.to_vec(), is_whole_node: false, host: None }];
         };
         let mut nodes: Vec<NodeRanks> = hosts::by_node_number(&layout, ranks).into_values().collect();
         for node in hosts::shown(&mut nodes) {
@@ -52,7 +49,7 @@ impl Peers for JobHandle {
                 host => host,
             };
         }
-        hosts::describe(nodes)
+        nodes
     }
 
     fn end(&self, code: i32, message: &[u8]) -> ! {

@@ -54,11 +54,6 @@ impl Session {
         self.node.ranks().unwrap_or(std::slice::from_ref(&self.job.rank))
     }
 
-    /// Lets other nodes know that this rank may be held up by a neighbour.
-    pub fn announce_held(&self) {
-        self.backend().announce_held();
-    }
-
     /// `None` if the launcher does not say.
     pub fn host_of(&self, rank: u32) -> Option<String> {
         self.backend().host_of(rank)

@@ -4,6 +4,7 @@ mod values;
 pub(crate) mod workaround;
 
 use std::ffi::{OsStr, OsString};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,8 +16,10 @@ use crate::sys;
 pub const PREFIX: &str = "PMISHIM_";
 /// Carries a parent's preput keys to the job that it spawns. No user sets it.
 pub const SPAWN_VARIABLE: &str = "PMISHIM_SPAWNED_WITH";
+/// The secret of a user's links. It is read only where it is needed, and is never shown.
+pub const KEY_VARIABLE: &str = "PMISHIM_KEY";
 const NAMES: &str = "TRACE, TRACE_DIR, TRACE_RANKS, LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX, SHARED_DIR, \
-    PMI2_INFO, PMIX_SERVER_LIBRARY";
+    PMI2_INFO, PORTS, KEY, RANK, SIZE, FIRST_HOST, JOB, PMIX_SERVER_LIBRARY";
 
 /// What the settings need to know about a back end.
 #[derive(Clone, Copy)]
@@ -61,6 +64,8 @@ pub struct Settings {
     /// Absolute, since the program may change its working directory.
     pub shared_dir: Option<PathBuf>,
     pub pmi2_info: Option<InfoLayout>,
+    /// On which an agent may listen for other nodes.
+    pub ports: Option<RangeInclusive<u16>>,
     /// One message for each setting that was not used.
     pub problems: Vec<String>,
 }
@@ -92,6 +97,7 @@ impl Settings {
             value_max: 1024,
             shared_dir: None,
             pmi2_info: None,
+            ports: None,
             problems: Vec::new(),
         };
         for (name, value) in variables {
@@ -103,9 +109,10 @@ impl Settings {
                 continue;
             }
             if let Err(why) = settings.apply(&name, &value, privileged, backends) {
-                settings
-                    .problems
-                    .push(format!("ignoring {name}={}: {why}", quoted(value.as_encoded_bytes())));
+                // It may be a mistyped name of the key's.
+                let is_secret = name.to_ascii_uppercase().contains("KEY");
+                let shown = if is_secret { "...".to_owned() } else { quoted(value.as_encoded_bytes()) };
+                settings.problems.push(format!("ignoring {name}={shown}: {why}"));
             }
         }
         settings
@@ -132,6 +139,9 @@ impl Settings {
             "PAUSE" => self.pause = values::ranks(&text)?,
             "VALUE_MAX" => self.value_max = values::value_max(&text)?,
             "PMI2_INFO" => self.pmi2_info = Some(values::info_layout(&text)?),
+            "PORTS" => self.ports = Some(values::ports(&text)?),
+            // `run` reads these by itself, since it must not go on without one that is bad.
+            "KEY" | "RANK" | "SIZE" | "FIRST_HOST" | "JOB" => {}
             "SHARED_DIR" => {
                 let path = std::path::absolute(values::path(value, privileged)?);
                 self.shared_dir = Some(path.map_err(|error| error.to_string())?);
@@ -214,6 +224,7 @@ mod tests {
                 ("VALUE_MAX", "4k"),
                 ("TRACE_DIR", ""),
                 ("LOG", "Debug"),
+                ("PORTS", " 5000 - 5010"),
                 ("WORKAROUNDS", "Automatic, -cray_swap_hosts"),
             ],
             false,
@@ -223,7 +234,7 @@ mod tests {
         assert_eq!([settings.stall, settings.timeout], [Some(Duration::from_secs(90)); 2]);
         assert_eq!(settings.backends, ["pmix", "wire"]);
         assert_eq!((settings.pause.to_string().as_str(), settings.value_max), ("0,4-7", 4096));
-        assert_eq!(settings.trace_dir, None);
+        assert_eq!((settings.trace_dir, settings.ports), (None, Some(5000..=5010)));
     }
 
     #[test]
@@ -237,6 +248,9 @@ mod tests {
             ("WORKAROUNDS", "mpich-early-limit"),
             ("VALUE_MAX", "3"),
             ("LOG", "loud"),
+            ("PORTS", "5010-5000"),
+            ("PORTS", "0-10"),
+            ("PORTS", "60000-70000"),
             ("TRCE", "1"),
             ("WIRE_LIBRARY", "lib.so"),
         ];

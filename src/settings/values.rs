@@ -1,6 +1,7 @@
 //! Reads the values of settings as people type them. Texts arrive trimmed and in lower case.
 
 use std::ffi::OsStr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -48,6 +49,15 @@ pub fn ranks(text: &str) -> Result<RankSet, String> {
         "all" | "*" => Ok(RankSet::all()),
         _ if is_off(text) => Ok(RankSet::default()),
         _ => text.parse().map_err(|()| "expected ranks such as 0,4-7, or all".to_owned()),
+    }
+}
+
+/// `FIRST-LAST`, also as iptables and Open MPI write it, or one port.
+pub fn ports(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if 0 < first && first <= last => Ok(first..=last),
+        _ => Err("expected a range of ports such as 21000-21099".to_owned()),
     }
 }
 

@@ -3,7 +3,7 @@
 pub(crate) mod c_text;
 pub mod channel;
 pub mod child;
-pub(crate) mod daemon;
+pub mod daemon;
 pub mod debugger;
 pub mod environment;
 pub(crate) mod exit_note;
@@ -19,6 +19,7 @@ pub mod queue;
 pub(crate) mod reentry;
 pub(crate) mod resources;
 pub(crate) mod shared_memory;
+pub(crate) mod signal_queue;
 pub mod signals;
 pub mod socket;
 pub(crate) mod standard_streams;

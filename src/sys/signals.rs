@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::{io, ptr};
 
 #[derive(Clone, Copy)]
@@ -55,6 +57,16 @@ impl SignalSet {
         // SAFETY: the set and the limit are initialised, and the details may be NULL.
         unsafe { libc::sigtimedwait(&self.0, ptr::null_mut(), &no_wait) };
     }
+}
+
+/// For a tool that is started by a thread which blocks signals.
+pub fn unblock_in_child(command: &mut Command) {
+    let unblock = || {
+        SignalSet::of(&[]).restore();
+        Ok(())
+    };
+    // SAFETY: the closure makes only async-signal-safe calls.
+    unsafe { command.pre_exec(unblock) };
 }
 
 /// Runs `write` so that a closed pipe or a file size limit gives an error, not a fatal signal.

@@ -97,6 +97,20 @@ impl Socket {
         self.wait_for(PollFlags::IN, Some(limit))
     }
 
+    /// From now on this process gets SIGIO when input comes, whoever reads it.
+    pub fn signal_input(&self) {
+        // SAFETY: the command takes an int, and the descriptor is open.
+        unsafe { libc::fcntl(self.0.as_raw_fd(), libc::F_SETOWN, libc::getpid()) };
+        if let Ok(flags) = rustix::fs::fcntl_getfl(&self.0) {
+            _ = rustix::fs::fcntl_setfl(&self.0, flags | rustix::fs::OFlags::ASYNC);
+        }
+    }
+
+    pub fn wait_for_hang_up(&self, limit: Duration) {
+        let limit = rustix::event::Timespec::try_from(limit).ok();
+        _ = rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::RDHUP)], limit.as_ref());
+    }
+
     pub fn has_peer_hung_up(&self) -> bool {
         self.wait_for(PollFlags::RDHUP, Some(Duration::ZERO))
     }

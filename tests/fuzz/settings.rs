@@ -20,6 +20,7 @@ libfuzzer_sys::fuzz_target!(|value: &[u8]| {
         "PAUSE",
         "VALUE_MAX",
         "SHARED_DIR",
+        "PORTS",
         "PMI2_INFO",
     ];
     let variables = names.map(|name| (format!("PMISHIM_{name}").into(), OsString::from_vec(value.to_vec())));

@@ -1,6 +1,7 @@
 //! The agent's process: one thread, which sleeps until a socket has news or the state has a deadline.
 
 mod connection;
+mod links;
 mod outputs;
 mod peers;
 mod pmix_servers;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use self::connection::Connection;
+use self::links::Links;
 use self::pmix_servers::PmixServers;
 use super::rendezvous;
 use super::service::{ClientId, Service};
@@ -25,10 +27,11 @@ use crate::model::error::Error;
 use crate::model::exit::OWN_FAILURE;
 use crate::node::scratch::{self, Scratch};
 use crate::protocol::agent::{self, Order};
+use crate::session::Process;
 use crate::sys::name_lock::NameLock;
 use crate::sys::process_id::ProcessId;
 use crate::sys::socket::Socket;
-use crate::sys::{daemon, resources};
+use crate::sys::{daemon, process, resources};
 
 /// To the wrapper that has started the agent, and is its parent.
 const FIRST_CONNECTION: ClientId = 1;
@@ -44,6 +47,10 @@ enum Role {
     PmixServer {
         generation: u32,
     },
+    /// A wrapper that has to wait for the next agent, since this one has served the task's last `pmishim run`.
+    NextWrapper,
+    /// `pmishim status`, with the id of its survey once it has asked.
+    Status(Option<CallId>),
 }
 
 struct Wrapper {
@@ -75,6 +82,9 @@ struct EventLoop {
     pmix: PmixServers,
     path: Option<PathBuf>,
     listener: Option<UnixListener>,
+    /// With its name. Only an agent that has other nodes to tell of has one.
+    status_listener: Option<(UnixListener, String)>,
+    links: Links,
     /// For the files of the PMIx server and of its clients.
     scratch: io::Result<Scratch>,
     node_lock: NodeLock,
@@ -107,6 +117,7 @@ pub fn serve(path: Option<PathBuf>) -> io::Result<()> {
 impl EventLoop {
     fn new(path: Option<PathBuf>) -> Self {
         let mut service = Service::default();
+        service.agent.host = process::hostname();
         if let Some(path) = &path {
             service.agent.remember_departures(rendezvous::earlier_departures(path));
         }
@@ -123,6 +134,8 @@ impl EventLoop {
             // Without it each rank gets an agent of its own, which is enough for the wire protocols.
             listener: path.as_deref().and_then(|path| rendezvous::listen(path).ok()),
             path,
+            status_listener: None,
+            links: Links::new(Process::read_settings().ports),
             scratch: Scratch::create(),
             node_lock: NodeLock::NotNeeded,
             slurm_step: launcher::slurm_step().filter(|_| is_slurms_task()),
@@ -150,6 +163,11 @@ impl EventLoop {
     }
 
     fn is_needed(&self) -> bool {
+        let agent = &self.service.agent;
+        // These wrappers wait for the agent to hang up, since their end may be its end too.
+        if agent.is_ending_job_without_launcher() {
+            return agent.is_needed_by_job();
+        }
         !self.wrappers.is_empty()
             || self.connections.values().any(|(_, role)| matches!(role, Role::Wrapper(None)))
     }
@@ -157,12 +175,16 @@ impl EventLoop {
     fn take_turn(&mut self) -> io::Result<()> {
         let ready = self.wait_for_news();
         self.service.agent.set_time(self.start.elapsed());
-        self.accept_wrappers()?;
-        for id in ready {
+        self.accept_connections()?;
+        for id in ready.connections {
             self.receive(id)?;
         }
-        let pid_of = |rank| self.wrappers.get(&rank)?.pid;
-        self.service.agent.tick(&|rank| pid_of(rank).is_some_and(|pid| ProcessId::of(pid).is_stopped()));
+        for source in ready.links {
+            self.links.serve(&mut self.service.agent, source);
+        }
+        if self.pmix.has_client_spoken() {
+            self.service.agent.pmix_client_spoke();
+        }
         if let Ok(scratch) = &self.scratch {
             match self.pmix.start_next(&mut self.service.agent, scratch.path()) {
                 Ok(Some((generation, socket))) => self.add(socket, Role::PmixServer { generation }),
@@ -171,12 +193,23 @@ impl EventLoop {
             }
         }
         self.pmix.hand_over_clients();
-        self.carry_out_outputs();
-        while let Some(id) = self.answered.pop_first() {
-            self.serve_program(id);
-            self.carry_out_outputs();
-        }
+        self.settle();
         Ok(())
+    }
+
+    /// Goes on until nothing more follows.
+    fn settle(&mut self) {
+        loop {
+            let pid_of = |rank| self.wrappers.get(&rank)?.pid;
+            self.service.agent.tick(&|rank| pid_of(rank).is_some_and(|pid| ProcessId::of(pid).is_stopped()));
+            if !self.carry_out_outputs() && self.answered.is_empty() {
+                return;
+            }
+            while let Some(id) = self.answered.pop_first() {
+                self.serve_program(id);
+                self.carry_out_outputs();
+            }
+        }
     }
 
     fn end_job(&mut self, reason: String) {
@@ -185,11 +218,19 @@ impl EventLoop {
 
     /// The last wrapper hears that it may leave only now, so that no file outlives the job.
     fn finish(mut self) {
+        self.service.agent.leave_tree();
+        self.carry_out_outputs();
         self.pmix.stop();
         self.remove_scratch();
+        self.links.close_all();
         let agent = &self.service.agent;
+        let has_next = self.connections.values().any(|(_, role)| matches!(role, Role::NextWrapper));
+        // The wrappers remove the folder only if they know who shares it.
+        let is_agents_folder = agent.job().linking.is_node_unknown && !has_next;
         match &self.path {
-            Some(path) if agent.is_failing() => scratch::remove(path.parent().unwrap_or(path)),
+            Some(path) if agent.is_failing() || is_agents_folder => {
+                scratch::remove(path.parent().unwrap_or(path))
+            }
             Some(path) if !agent.has_met_whole_node() => {
                 rendezvous::leave_departures(path, &agent.departures())
             }
@@ -204,6 +245,9 @@ impl EventLoop {
             if let Role::Wrapper(_) = role {
                 connection.flush_all();
             }
+        }
+        if let (Some(step), true) = (&self.slurm_step, self.service.agent.has_left_ranks_running()) {
+            _ = step.kill_command().status();
         }
     }
 }

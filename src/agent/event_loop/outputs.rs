@@ -3,15 +3,18 @@
 use std::fs::File;
 use std::io::Write;
 
-use super::{EventLoop, FIRST_CONNECTION};
-use crate::agent::service::Output;
+use super::{EventLoop, FIRST_CONNECTION, Role};
+use crate::agent::service::{Action, Output};
 use crate::node::scratch;
 use crate::protocol::agent::{self, Order};
 use crate::sys::process;
 
 impl EventLoop {
-    pub(super) fn carry_out_outputs(&mut self) {
-        for output in self.service.take_outputs() {
+    /// Returns whether there were any.
+    pub(super) fn carry_out_outputs(&mut self) -> bool {
+        let outputs = self.service.take_outputs();
+        let has_any = !outputs.is_empty();
+        for output in outputs {
             match output {
                 Output::Reply { client, bytes } => {
                     if let Some((connection, _)) = self.connections.get_mut(&client) {
@@ -19,9 +22,31 @@ impl EventLoop {
                         self.answered.insert(client);
                     }
                 }
-                Output::Order { rank, order } => self.send_order(rank, &order),
-                Output::EndJobUnaided { rank, message } => self.end_job_unaided(rank, &message),
+                Output::Action(action) => self.carry_out(action),
             }
+        }
+        has_any
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Order { rank, order } => self.send_order(rank, &order),
+            Action::EndJobUnaided { rank, message } => self.end_job_unaided(rank, &message),
+            Action::Traffic(traffic) => self.links.carry(traffic),
+            Action::Listen { is_first_host } => self.links.listen(&mut self.service.agent, is_first_host),
+            Action::Dial { attempt, target } => self.links.dial(&mut self.service.agent, attempt, target),
+            Action::FetchRankData { fetch, rank, generation } => {
+                self.pmix.fetch(&mut self.service.agent, fetch, rank, generation)
+            }
+            Action::Status { id, survey } => {
+                let is_asker =
+                    |(_, role): &&mut (_, Role)| matches!(role, Role::Status(Some(asked)) if *asked == id);
+                if let Some((connection, _)) = self.connections.values_mut().find(is_asker) {
+                    connection.send(&agent::encode(&survey));
+                }
+            }
+            // The service has taken these.
+            Action::Blocked { .. } | Action::Respond { .. } => {}
         }
     }
 
@@ -46,9 +71,13 @@ impl EventLoop {
         }
     }
 
-    /// Other launchers than srun end the job by themselves when a task is killed.
+    /// Launchers with PMI, other than srun, end the job by themselves when a task is killed. Where there is none,
+    /// the links do.
     fn end_job_unaided(&mut self, rank: u32, message: &str) {
-        let Some(step) = &self.slurm_step else { return };
+        let has_launcher = !self.service.agent.job().linking.replaces_launcher();
+        if has_launcher && self.slurm_step.is_none() {
+            return;
+        }
         if let Some(stderr) = self.wrappers.get_mut(&rank).and_then(|wrapper| wrapper.stderr.take()) {
             let line = format!(
                 "pmishim[{rank}/{} {}]: {message}\n",
@@ -58,7 +87,9 @@ impl EventLoop {
             _ = File::from(stderr).write_all(line.as_bytes());
         }
         self.remove_scratch();
-        _ = step.kill_command().status();
+        if let (Some(step), true) = (&self.slurm_step, has_launcher) {
+            _ = step.kill_command().status();
+        }
     }
 
     pub(super) fn remove_scratch(&self) {

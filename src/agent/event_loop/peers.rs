@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use super::{EventLoop, NodeLock, Role, Wrapper};
+use crate::agent::rendezvous;
 use crate::agent::service::ClientId;
 use crate::front::call::ClientCall;
 use crate::front::wire::Conversation;
@@ -27,7 +28,7 @@ impl EventLoop {
                 self.note_arrival(arrival);
             }
             (FromWrapper::Responded { call, result }, Some(_)) => {
-                self.service.agent.link_responded(call, result)
+                self.service.agent.wrapper_responded(call, result)
             }
             (FromWrapper::Connected { protocol, pid }, Some(rank)) => {
                 self.catch_up_with(rank)?;
@@ -36,13 +37,16 @@ impl EventLoop {
                 }
             }
             (FromWrapper::ConnectedToLauncher, Some(rank)) => self.service.agent.connect_to_launcher(rank),
+            (FromWrapper::SpokeToLauncher, Some(_)) => self.service.agent.pmix_client_spoke(),
+            (FromWrapper::LeftLauncher, Some(rank)) => self.service.agent.leave_launcher(rank),
+            (FromWrapper::AwaitsPlacement, Some(rank)) => self.service.agent.await_placement(rank),
             (FromWrapper::ProgramEnded(ending), Some(rank)) => {
                 // Its last request may be a finalize, or an abort whose code counts.
                 self.catch_up_with(rank)?;
                 self.service.agent.program_ended(rank, ending);
             }
-            (FromWrapper::EndingJob, Some(rank)) => {
-                self.service.agent.wrapper_ends_job(rank);
+            (FromWrapper::EndingJob(code), Some(rank)) => {
+                self.service.agent.wrapper_ends_job(rank, code);
                 self.remove_scratch();
             }
         }
@@ -55,6 +59,14 @@ impl EventLoop {
             self.connection(id).has_hung_up = true;
             return;
         }
+        if arrival.job.linking.is_node_unknown && self.service.agent.has_met(rank) {
+            self.connections.entry(id).and_modify(|(_, role)| *role = Role::NextWrapper);
+            return;
+        }
+        if arrival.job.local_size < arrival.job.size && self.status_listener.is_none() {
+            self.status_listener = rendezvous::listen_for_status().ok();
+        }
+        let status_socket = self.status_listener.as_ref().map(|(_, name)| name.clone());
         self.note_arrival(arrival);
         let folder = self.scratch.as_ref().ok().map(|scratch| scratch.path().into());
         let (connection, role) = self.connections.get_mut(&id).expect("the connection is open");
@@ -65,7 +77,7 @@ impl EventLoop {
             .filter(|&pid| pid != 0);
         let stderr = connection.channel.take_descriptor();
         self.wrappers.insert(rank, Wrapper { connection: id, pid, stderr, client_pid: None });
-        connection.send(&agent::encode(&Order::Start { folder }));
+        connection.send(&agent::encode(&Order::Start { folder, status_socket }));
     }
 
     fn note_arrival(&mut self, arrival: Arrival) {
@@ -98,6 +110,7 @@ impl EventLoop {
         match protocol {
             Protocol::Pmix { libraries } => {
                 self.begin_pmix(rank);
+                self.service.agent.note_pmix_client();
                 self.pmix.add_client(&self.service.agent, rank, socket, libraries)?;
             }
             // A program that a rank runs inherits its variables (Libensemble/libensemble#29).
@@ -146,6 +159,7 @@ impl EventLoop {
             }
             FromClient::Broken { code, reason } => self.service.agent.end_job(code, Some(reason)),
             FromClient::Deserted { reason } => self.service.agent.fence_deserted(reason),
+            FromClient::RankData { fetch, data } => self.service.agent.rank_data_fetched(fetch, data),
             FromClient::Warning { rank, message } => {
                 self.send_order(rank, &Order::Log { is_warning: true, message })
             }
@@ -156,7 +170,10 @@ impl EventLoop {
         let Some((_, role)) = self.connections.remove(&id) else { return };
         self.service.forget(id);
         match role {
-            Role::Wrapper(None) | Role::Program { unread_replies: None, .. } => {}
+            Role::Wrapper(None)
+            | Role::NextWrapper
+            | Role::Status(_)
+            | Role::Program { unread_replies: None, .. } => {}
             Role::Wrapper(Some(rank)) => {
                 self.service.agent.wrapper_gone(rank);
                 self.carry_out_outputs();

@@ -11,9 +11,12 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags};
+
 use crate::agent::state::{Agent, CallId};
 use crate::front::pmix::{self, Assignment, ToServer};
 use crate::protocol::agent::{self, Stage};
+use crate::sys::signal_queue::SignalQueue;
 use crate::sys::socket::Socket;
 use crate::sys::{channel, daemon};
 
@@ -25,6 +28,10 @@ pub struct PmixServers {
     programs: BTreeMap<u32, Program>,
     /// Oldest first.
     waiting: Vec<WaitingClient>,
+    /// Other nodes' requests for a server that is yet to start, each after its generation.
+    fetches: Vec<(u32, ToServer)>,
+    /// Gets SIGIO whenever a client has sent something, although libpmix reads that.
+    client_signals: Option<SignalQueue>,
 }
 
 struct Server {
@@ -55,6 +62,10 @@ impl PmixServers {
         socket: Socket,
         libraries: Vec<OsString>,
     ) -> io::Result<()> {
+        if self.client_signals.is_none() {
+            self.client_signals = Some(SignalQueue::of(&[libc::SIGIO])?);
+        }
+        socket.signal_input();
         let barriers = agent.barriers_reached(rank);
         let last = self.programs.get(&rank);
         let mut generation = last.map_or(0, |last| last.generation);
@@ -74,6 +85,23 @@ impl PmixServers {
             }
         }
         Ok(())
+    }
+
+    pub fn poll_entry(&self) -> Option<PollFd<'_>> {
+        Some(PollFd::new(self.client_signals.as_ref()?, PollFlags::IN))
+    }
+
+    pub fn has_client_spoken(&self) -> bool {
+        self.client_signals.as_ref().is_some_and(|signals| signals.take().is_some())
+    }
+
+    pub fn fetch(&mut self, agent: &mut Agent, fetch: u64, rank: u32, generation: u32) {
+        let is_retired = self.servers.first_key_value().is_some_and(|(&oldest, _)| generation < oldest);
+        if is_retired {
+            return agent.rank_data_fetched(fetch, None);
+        }
+        self.fetches.push((generation, ToServer::Fetch { fetch, rank }));
+        self.hand_over_clients();
     }
 
     pub fn is_connected(&self, rank: u32) -> bool {
@@ -143,6 +171,10 @@ impl PmixServers {
                 client.socket.as_fd(),
             )
             .is_err(),
+            _ => true,
+        });
+        self.fetches.retain(|(generation, fetch)| match self.servers.get(generation) {
+            Some(Server { control, start: None }) => control.send_all(&agent::encode(fetch)).is_err(),
             _ => true,
         });
     }

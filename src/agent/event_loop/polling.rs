@@ -7,15 +7,25 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::connection::Connection;
+use super::links::Source;
 use super::{EventLoop, Role};
 use crate::agent::service::ClientId;
+use crate::protocol::agent::StatusRequest;
+use crate::sys::process;
+use crate::sys::socket::peer_credentials;
 
 /// A sleep that runs far over means that the whole job was suspended. Short ones keep that from counting.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
+/// What has news.
+#[derive(Default)]
+pub struct Ready {
+    pub connections: Vec<ClientId>,
+    pub links: Vec<Source>,
+}
+
 impl EventLoop {
-    /// Returns the connections that have news.
-    pub(super) fn wait_for_news(&mut self) -> Vec<ClientId> {
+    pub(super) fn wait_for_news(&mut self) -> Ready {
         let mut ids = Vec::new();
         let mut sockets = Vec::new();
         for (&id, (connection, role)) in &self.connections {
@@ -25,7 +35,12 @@ impl EventLoop {
                 sockets.push(PollFd::new(&connection.channel.socket, events));
             }
         }
-        sockets.extend(self.listener.as_ref().map(|listener| PollFd::new(listener, PollFlags::IN)));
+        let (sources, link_sockets): (Vec<Source>, Vec<PollFd<'_>>) =
+            self.links.poll_entries().into_iter().unzip();
+        sockets.extend(link_sockets);
+        let listeners = self.listener.iter().chain(self.status_listener.iter().map(|(listener, _)| listener));
+        sockets.extend(listeners.map(|listener| PollFd::new(listener, PollFlags::IN)));
+        sockets.extend(self.pmix.poll_entry());
 
         let before = self.start.elapsed();
         let sleep = self
@@ -41,10 +56,16 @@ impl EventLoop {
         if sleep.is_some() && slept > 2 * LONGEST_SLEEP {
             self.start += slept;
         }
-        let mut ready = Vec::new();
-        for ((id, wants_input), socket) in ids.into_iter().zip(&sockets) {
-            if wants_input && !socket.revents().is_empty() {
-                ready.push(id);
+        let mut ready = Ready::default();
+        let mut has_news = sockets.iter().map(|socket| !socket.revents().is_empty());
+        for ((id, wants_input), has_news) in ids.into_iter().zip(&mut has_news) {
+            if wants_input && has_news {
+                ready.connections.push(id);
+            }
+        }
+        for (source, has_news) in sources.into_iter().zip(has_news) {
+            if has_news && ready.links.last() != Some(&source) {
+                ready.links.push(source);
             }
         }
         ready
@@ -60,7 +81,14 @@ impl EventLoop {
         !(self.service.is_held(id) && connection.is_far_ahead())
     }
 
-    pub(super) fn accept_wrappers(&mut self) -> io::Result<()> {
+    pub(super) fn accept_connections(&mut self) -> io::Result<()> {
+        // Any user can connect to this one, so it gets one look in each turn.
+        if let Some((stream, _)) =
+            self.status_listener.as_ref().and_then(|(listener, _)| listener.accept().ok())
+            && peer_credentials(&stream).is_ok_and(|peer| peer.uid == process::user_id())
+        {
+            self.add(OwnedFd::from(stream).into(), Role::Status(None));
+        }
         while let Some(listener) = &self.listener {
             match listener.accept() {
                 Ok((stream, _)) => self.add(OwnedFd::from(stream).into(), Role::Wrapper(None)),
@@ -82,6 +110,12 @@ impl EventLoop {
                     self.hear_wrapper(id, message)?;
                 }
             }
+            Role::Status(None) => {
+                if let Ok(Some(StatusRequest { with_stacks })) = connection.take_message() {
+                    *role = Role::Status(Some(self.service.agent.ask_for_status(with_stacks)));
+                }
+            }
+            Role::Status(Some(_)) | Role::NextWrapper => {}
             Role::PmixServer { generation } => {
                 while let Some(message) = self.connection(id).take_message()? {
                     self.hear_pmix_server(id, generation, message);
@@ -126,6 +160,7 @@ impl EventLoop {
 
     pub(super) fn flush(&mut self) {
         const ADVICE: &str = "The program sends requests and does not read its replies";
+        self.links.flush();
         for (connection, role) in self.connections.values_mut() {
             connection.flush();
             let Role::Program { rank, unread_replies, .. } = role else { continue };

@@ -1,24 +1,38 @@
 //! Barriers of the job and of groups.
 //!
-//! If all members are this agent's, it passes the barrier by itself. Otherwise each member's link enters the
+//! If all members are this agent's, it passes the barrier by itself. The job's first barrier is otherwise the
+//! launcher's, and so are later ones until the agents have agreed that links carry them. Each rank enters the
 //! launcher's at once. It cannot wait for the node's other ranks first: they may have no `pmishim run`.
 
 use std::collections::BTreeMap;
 
+use super::links::Port;
 use super::{Action, Agent, CallId, Caller, Wait};
+use crate::link::message::{BarrierCarrier, HubRequest, Question, Subject};
 use crate::model::error::Result;
 use crate::model::group::{GroupId, checked_members};
+use crate::model::ranks::RankSet;
+use crate::model::record;
 use crate::model::text::quoted;
 use crate::observe::advice;
-use crate::protocol::agent::{LinkRequest, Order, Response, StallKind};
+use crate::protocol::agent::{CARD_KEY, Order, Response, StallKind, WrapperRequest};
 
 pub struct Barrier {
     among: Among,
-    /// Whether it has gone to the members' links.
-    is_launchers: bool,
+    /// `None` while that is open.
+    carrier: Option<Carrier>,
     /// Whether the store has the puts of a barrier of the job.
     is_complete: bool,
     entries: BTreeMap<u32, Entry>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Carrier {
+    Agent,
+    /// Each member's wrapper, with its session.
+    Launcher,
+    /// With the request to the hub, once the node's members have all entered.
+    Links(Option<CallId>),
 }
 
 #[derive(PartialEq)]
@@ -32,6 +46,7 @@ struct Entry {
     call: CallId,
     purpose: Purpose,
     object: Vec<u8>,
+    is_with_launcher: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,27 +80,26 @@ impl Barrier {
         ranks.filter(|&rank| self.is_member(rank) && !self.entries.contains_key(&rank)).collect()
     }
 
-    pub fn stall_kind(&self) -> StallKind {
+    fn number(&self) -> Option<u32> {
+        if let Among::Job { number } = self.among { Some(number) } else { None }
+    }
+
+    pub fn subject(&self) -> (Subject, StallKind, Question) {
         match self.among {
-            Among::Job { number } => StallKind::Barrier { number, is_launchers: self.is_launchers },
-            Among::Group { .. } => StallKind::Other,
-        }
-    }
-
-    pub fn is_launchers(&self) -> bool {
-        self.is_launchers
-    }
-
-    fn link_order(&self, rank: u32) -> Action {
-        let entry = &self.entries[&rank];
-        let object = entry.object.clone();
-        let request = match &self.among {
-            Among::Job { .. } => LinkRequest::Barrier { puts: object },
-            Among::Group { members, tag, .. } => {
-                LinkRequest::Allgather { members: members.clone(), tag: tag.clone(), object }
+            Among::Job { number } => {
+                let kind =
+                    StallKind::Barrier { number, is_launchers: self.carrier == Some(Carrier::Launcher) };
+                (Subject::JobBarrier(number), kind, Question::LateForBarrier(number))
             }
-        };
-        Action::Order { rank, order: Order::Link { call: entry.call, request } }
+            Among::Group { id, ref members, .. } => {
+                let members: RankSet = members.iter().copied().collect();
+                (
+                    Subject::Group(id),
+                    StallKind::Group(members.clone()),
+                    Question::LateForGroup { id, members },
+                )
+            }
+        }
     }
 }
 
@@ -102,7 +116,7 @@ impl Agent {
         self.enter(
             caller.rank,
             Among::Job { number },
-            Entry { call: caller.call, purpose: Purpose::JobsPuts, object },
+            Entry { call: caller.call, purpose: Purpose::JobsPuts, object, is_with_launcher: false },
         );
         Ok(None)
     }
@@ -130,7 +144,7 @@ impl Agent {
         self.enter(
             caller.rank,
             Among::Group { id, members, tag },
-            Entry { call: caller.call, purpose, object },
+            Entry { call: caller.call, purpose, object, is_with_launcher: false },
         );
         Ok(None)
     }
@@ -139,21 +153,159 @@ impl Agent {
         let awaits_rank = |barrier: &Barrier| barrier.among == among && !barrier.entries.contains_key(&rank);
         let index = self.barriers.iter().position(awaits_rank).unwrap_or(self.barriers.len());
         if index == self.barriers.len() {
-            let is_launchers = match &among {
-                Among::Job { .. } => self.has_outsiders(),
-                Among::Group { members, .. } => members.iter().any(|member| !self.ranks.contains_key(member)),
-            };
-            self.barriers.push(Barrier { among, is_launchers, is_complete: false, entries: BTreeMap::new() });
+            self.barriers.push(Barrier {
+                among,
+                carrier: None,
+                is_complete: false,
+                entries: BTreeMap::new(),
+            });
         }
+        let call = entry.call;
+        self.barriers[index].entries.insert(rank, entry);
+        self.update_barriers();
+        if self.calls.contains_key(&call) {
+            self.show_progress(rank);
+            self.end_job_if_deserted();
+        }
+    }
+
+    /// Takes each barrier as far as it can go.
+    pub(super) fn update_barriers(&mut self) {
+        let mut index = 0;
+        while let Some(barrier) = self.barriers.get(index) {
+            let count = self.barriers.len();
+            let carrier = barrier.carrier.or_else(|| self.choose_carrier(index));
+            self.barriers[index].carrier = carrier;
+            match carrier {
+                Some(Carrier::Agent) => self.pass_if_all_are_here(index),
+                Some(Carrier::Launcher) => self.give_to_launcher(index),
+                Some(Carrier::Links(None)) => self.give_to_hub(index),
+                Some(Carrier::Links(Some(_))) => {}
+                None => {
+                    if let Some(error) = self.link_failure().filter(|_| self.last_launchers_barrier.is_some())
+                    {
+                        self.end_barrier_by_links(index, Err(error));
+                    }
+                }
+            }
+            index += usize::from(self.barriers.len() == count);
+        }
+    }
+
+    /// The members of a barrier must all choose alike, on every node and with or without `pmishim run`.
+    fn choose_carrier(&self, index: usize) -> Option<Carrier> {
+        let number = match &self.barriers[index].among {
+            Among::Job { number } => *number,
+            Among::Group { members, .. } if members.iter().all(|member| self.ranks.contains_key(member)) => {
+                return Some(Carrier::Agent);
+            }
+            Among::Group { members, .. } => {
+                let is_on_node =
+                    members.iter().all(|member| self.job.local_ranks.binary_search(member).is_ok());
+                return Some(if is_on_node || self.job.has_group_barriers {
+                    Carrier::Launcher
+                } else {
+                    Carrier::Links(None)
+                });
+            }
+        };
+        if self.barriers[..index].iter().any(|earlier| earlier.carrier.is_none()) {
+            return None;
+        }
+        if !self.has_outsiders() {
+            return Some(Carrier::Agent);
+        }
+        // The first exchange carries the root's card.
+        let awaits_card =
+            self.is_looking_up_root() || (self.links.is_root() && matches!(self.links.port, Port::Opening));
+        match (self.links.job.barriers, self.last_launchers_barrier) {
+            (BarrierCarrier::LinksAfter(last), _) if number > last => Some(Carrier::Links(None)),
+            _ if number == 1 && awaits_card => None,
+            (BarrierCarrier::Changing, Some(last)) if number > last => None,
+            _ => Some(Carrier::Launcher),
+        }
+    }
+
+    fn give_to_launcher(&mut self, index: usize) {
         let barrier = &mut self.barriers[index];
-        barrier.entries.insert(rank, entry);
-        if barrier.is_launchers {
-            self.actions.push_back(barrier.link_order(rank));
-        } else if barrier.entries.len() == barrier.size(self.job.size) {
-            return self.pass_locally(index);
+        for (&rank, entry) in barrier.entries.iter_mut().filter(|(_, entry)| !entry.is_with_launcher) {
+            entry.is_with_launcher = true;
+            let mut object = entry.object.clone();
+            let request = match &barrier.among {
+                &Among::Job { number } => {
+                    let is_first = number == 1 && self.barriers_given_to_launcher == 0;
+                    if let Some(card) = self.links.card().filter(|_| is_first && self.links.is_root()) {
+                        _ = record::append(&mut object, CARD_KEY, &card.to_text());
+                    }
+                    self.barriers_given_to_launcher = self.barriers_given_to_launcher.max(number);
+                    WrapperRequest::Barrier { puts: object }
+                }
+                Among::Group { members, tag, .. } => {
+                    WrapperRequest::Allgather { members: members.clone(), tag: tag.clone(), object }
+                }
+            };
+            self.actions.push_back(Action::Order { rank, order: Order::Ask { call: entry.call, request } });
         }
-        self.show_progress(rank);
-        self.end_job_if_deserted();
+    }
+
+    fn give_to_hub(&mut self, index: usize) {
+        let barrier = &self.barriers[index];
+        let awaited = self.job.local_ranks.iter().filter(|&&rank| barrier.is_member(rank)).count();
+        // The store takes the job's barriers in order.
+        let follows_another = self.barriers[..index].iter().any(|earlier| earlier.number().is_some());
+        if barrier.entries.len() < awaited || (barrier.number().is_some() && follows_another) {
+            return;
+        }
+        let title = barrier.calls().iter().find_map(|call| self.calls.get(call)).map(|call| call.title());
+        let (title, entries) = (title.unwrap_or_default(), barrier.entries.iter());
+        let request = match barrier.among {
+            Among::Job { number } => {
+                let puts: Vec<&[u8]> = entries.map(|(_, entry)| &entry.object[..]).collect();
+                HubRequest::JobBarrier { number, title, puts: puts.concat() }
+            }
+            Among::Group { id, ref members, .. } => {
+                let objects = entries.map(|(&rank, entry)| (rank, entry.object.clone())).collect();
+                HubRequest::GroupBarrier { id, title, members: members.iter().copied().collect(), objects }
+            }
+        };
+        let call = self.new_call();
+        self.barriers[index].carrier = Some(Carrier::Links(Some(call)));
+        self.ask_hub(call, request);
+    }
+
+    pub(super) fn barrier_with_request(&self, call: CallId) -> Option<usize> {
+        self.barriers.iter().position(|barrier| barrier.carrier == Some(Carrier::Links(Some(call))))
+    }
+
+    pub(super) fn pass_job_barrier_by_links(&mut self, number: u32, puts: &[Vec<u8>]) {
+        let Some(index) = self.barriers.iter().position(|barrier| barrier.number() == Some(number)) else {
+            return;
+        };
+        if let Some(Carrier::Links(Some(request))) = self.barriers[index].carrier {
+            self.forget_hub_request(request);
+            self.pass_all(index, puts);
+        }
+    }
+
+    pub(super) fn end_barrier_by_links(&mut self, index: usize, result: Result<Response>) {
+        match result.and_then(Response::values) {
+            Ok(objects) => self.pass_all(index, &objects),
+            Err(error) => {
+                for call in self.barriers.remove(index).calls() {
+                    self.respond(call, Err(error.clone()));
+                }
+            }
+        }
+    }
+
+    pub(super) fn is_in_launchers_barrier(&self, rank: u32) -> bool {
+        let mut entries = self.barriers.iter().filter_map(|barrier| barrier.entries.get(&rank));
+        entries.any(|entry| entry.is_with_launcher && self.calls.contains_key(&entry.call))
+    }
+
+    pub(super) fn is_in_group_barrier(&self, rank: u32, group: GroupId) -> bool {
+        let is_groups = |barrier: &&Barrier| matches!(barrier.among, Among::Group { id, .. } if id == group);
+        self.barriers.iter().filter(is_groups).any(|barrier| barrier.entries.contains_key(&rank))
     }
 
     /// The index of the barrier in which `call` waits.
@@ -169,25 +321,17 @@ impl Agent {
         self.ranks.len() < self.job.size as usize
     }
 
-    fn pass_locally(&mut self, index: usize) {
-        let barrier = &mut self.barriers[index];
-        let is_jobs = matches!(barrier.among, Among::Job { .. });
-        // Other jobs may be waiting for these puts, which only the links can offer them.
-        if is_jobs && (self.is_connected || self.job.is_spawned) {
-            barrier.is_launchers = true;
-            let ranks: Vec<u32> = barrier.entries.keys().copied().collect();
-            for rank in ranks {
-                self.actions.push_back(self.barriers[index].link_order(rank));
-                self.show_progress(rank);
-            }
-            return;
+    fn pass_if_all_are_here(&mut self, index: usize) {
+        let barrier = &self.barriers[index];
+        if barrier.entries.len() == barrier.size(self.job.size) {
+            let objects: Vec<Vec<u8>> = barrier.entries.values().map(|entry| entry.object.clone()).collect();
+            self.pass_all(index, &objects);
         }
-        let mut objects = Vec::new();
-        if !is_jobs {
-            objects = barrier.entries.values().map(|entry| entry.object.clone()).collect();
-        }
-        for call in barrier.calls() {
-            let result = self.pass(index, call, &objects);
+    }
+
+    fn pass_all(&mut self, index: usize, objects: &[Vec<u8>]) {
+        for call in self.barriers[index].calls() {
+            let result = self.pass(index, call, objects);
             self.respond(call, result);
         }
         self.barriers.remove(index);
@@ -195,6 +339,9 @@ impl Agent {
 
     pub(super) fn launchers_barrier_ended(&mut self, call: CallId, result: Result<Response>) {
         let Some(index) = self.barrier_of(call) else { return };
+        if result.is_ok() && self.barriers[index].number() == Some(1) {
+            self.read_card_from_exchange(self.calls[&call].rank);
+        }
         let result = match result {
             Ok(Response::Values(objects)) => self.pass(index, call, &objects),
             Ok(_) => self.pass(index, call, &[]),
@@ -206,7 +353,8 @@ impl Agent {
         }
     }
 
-    /// Lets one member through. Those of a group have given `objects`.
+    /// Lets one member through. `objects` are those of a group's members, or the puts of the whole job unless
+    /// the launcher keeps these.
     fn pass(&mut self, index: usize, call: CallId, objects: &[Vec<u8>]) -> Result<Response> {
         let has_outsiders = self.has_outsiders();
         let rank = self.calls[&call].rank;
@@ -215,8 +363,11 @@ impl Agent {
         match &barrier.among {
             &Among::Job { number } => {
                 if !barrier.is_complete {
-                    let puts: Vec<&[u8]> = barrier.entries.values().map(|entry| &entry.object[..]).collect();
-                    self.store.complete_barrier(number, &puts, has_outsiders)?;
+                    let mut puts: Vec<&[u8]> = objects.iter().map(Vec::as_slice).collect();
+                    if entry.is_with_launcher {
+                        puts = barrier.entries.values().map(|entry| &entry.object[..]).collect();
+                    }
+                    self.store.complete_barrier(number, &puts, entry.is_with_launcher && has_outsiders)?;
                     barrier.is_complete = true;
                 }
                 self.store.pass_barrier(rank, entry.object.len());
@@ -238,8 +389,7 @@ impl Agent {
         for barrier in &self.barriers {
             let Some(&deserter) = barrier.absent(ended.iter().copied()).first() else { continue };
             let Some(call) = barrier.calls().iter().find_map(|call| self.calls.get(call)) else { continue };
-            let title = format!("{} {}", call.function, call.detail);
-            return self.end_job_for_deserter(deserter, &title);
+            return self.end_job_for_deserter(deserter, &call.title());
         }
     }
 }

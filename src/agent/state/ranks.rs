@@ -5,11 +5,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Agent, Caller, Wait, has_ended};
+use crate::link::message::{EndedRank, NodeNews};
 use crate::model::error::{Error, Status};
 use crate::model::exit::{CANNOT_EXECUTE, NOT_FOUND, OWN_FAILURE};
 use crate::model::ranks::RankSet;
 use crate::observe::advice;
-use crate::protocol::agent::{Abort, Arrival, Ending, LinkRequest, Order, Progress, RankInfo, Stage};
+use crate::protocol::agent::{Abort, Arrival, Ending, Host, MpiCall, Order, Progress, RankInfo, Stage};
 
 /// How long an abort waits for the program's status. The client exits at once, but a script may go on.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
@@ -21,7 +22,11 @@ pub struct Rank {
     pub stage: Stage,
     life: Life,
     /// Whether its latest client is that of the launcher's own PMIx server.
-    is_launchers_client: bool,
+    pub is_launchers_client: bool,
+    /// Whether its program has connected, and is served only once the job's placement is known.
+    awaits_placement: bool,
+    /// At the last look.
+    pub mpi_call: MpiCall,
     pub barriers_reached: u32,
     pub barriers_passed: u32,
     /// What its status record says.
@@ -64,6 +69,8 @@ impl Rank {
             stage,
             life,
             is_launchers_client: false,
+            awaits_placement: false,
+            mpi_call: MpiCall::NoMpi,
             barriers_reached: 0,
             barriers_passed: 0,
             shown: Progress::default(),
@@ -79,16 +86,27 @@ impl Rank {
         !matches!(self.life, Life::Left(_) | Life::Gone)
     }
 
-    /// Whether the launcher sees for itself how far the program has come, and so acts on its end.
-    fn is_launchers_concern(&self) -> bool {
-        !self.info.has_joined || self.is_launchers_client
+    pub fn has_begun(&self) -> bool {
+        self.stage != Stage::BeforeInit || self.awaits_placement
     }
 
-    fn ending(&self) -> Option<Ending> {
+    pub fn is_in_pmi(&self) -> bool {
+        self.is_running() && self.has_begun() && self.stage != Stage::Finalized
+    }
+
+    pub fn ending(&self) -> Option<Ending> {
         match self.life {
             Life::Ended(ending) | Life::Left(ending) => Some(ending),
             _ => None,
         }
+    }
+
+    pub fn as_ended(&self) -> Option<EndedRank> {
+        Some(EndedRank {
+            rank: self.info.number,
+            ending: self.ending()?,
+            has_used_pmi: self.stage != Stage::BeforeInit,
+        })
     }
 
     fn early_failure(&self) -> Option<Ending> {
@@ -106,6 +124,7 @@ impl Agent {
         if arrival.rank.has_joined || self.job.local_ranks.is_empty() {
             self.job = arrival.job;
         }
+        let is_first = arrival.rank.is_first || self.ranks.values().any(|rank| rank.info.is_first);
         match self.ranks.get_mut(&arrival.rank.number) {
             Some(rank) if rank.has_wrapper() => rank.info = arrival.rank,
             _ => {
@@ -114,6 +133,58 @@ impl Agent {
                     .insert(arrival.rank.number, Rank::new(arrival.rank, Stage::BeforeInit, Life::Running))
             }
         }
+        if is_first {
+            self.become_root();
+        }
+    }
+
+    /// Whether a wrapper of `rank` has been here. Another belongs to the task's next `pmishim run`.
+    pub fn has_met(&self, rank: u32) -> bool {
+        self.ranks.contains_key(&rank)
+    }
+
+    /// Whether the launcher sees for itself how far the program has come, and so acts on its end.
+    fn is_launchers_concern(&self, rank: u32) -> bool {
+        let rank = &self.ranks[&rank];
+        !self.job.linking.replaces_launcher() && (!rank.info.has_joined || rank.is_launchers_client)
+    }
+
+    pub(super) fn node_news(&self) -> NodeNews {
+        let ranks = || self.ranks.values();
+        let own_concerns = ranks().filter(|rank| !self.is_launchers_concern(rank.info.number));
+        NodeNews {
+            ranks: self.ranks.keys().copied().collect(),
+            have_all_begun: self.has_met_whole_node()
+                && ranks().all(|rank| rank.has_begun() || !rank.is_running()),
+            is_in_pmi: self.is_pmi_in_use(),
+            ended: own_concerns.filter_map(Rank::as_ended).collect(),
+            last_launchers_barrier: self.last_launchers_barrier,
+            has_passed_a_barrier: ranks().any(|rank| rank.barriers_passed > 0),
+        }
+    }
+
+    /// The program of `rank` has connected, in a job whose launcher does not say where ranks are.
+    pub fn await_placement(&mut self, rank: u32) {
+        self.ranks.get_mut(&rank).expect("the caller is known").awaits_placement = true;
+        self.note_use_of_pmi();
+        self.end_job_for_early_failures();
+        if let Some(hosts) = self.placement.clone() {
+            return self.order(rank, Order::Placement(hosts));
+        }
+        let caller = Caller { call: self.new_call(), rank, function: "start-up" };
+        self.add_call(&caller, String::new(), advice::START_UP, Wait::Placement);
+    }
+
+    pub(super) fn awaits_placement(&self) -> bool {
+        self.calls.values().any(|call| call.wait == Wait::Placement)
+    }
+
+    pub(super) fn take_placement(&mut self, hosts: Vec<Host>) {
+        for call in self.find_calls(|call| call.wait == Wait::Placement) {
+            self.order(self.calls[&call].rank, Order::Placement(hosts.clone()));
+            self.remove_call(call, true);
+        }
+        self.placement = Some(hosts);
     }
 
     pub fn departures(&self) -> Vec<Departure> {
@@ -138,8 +209,9 @@ impl Agent {
 
     /// Whether the launcher has said all that it will about each of the node's ranks.
     pub fn knows_whole_node(&self) -> bool {
+        let is_known = |rank: &Rank| rank.info.has_joined || !rank.is_running();
         self.has_met_whole_node()
-            && self.ranks.values().all(|rank| rank.info.has_joined || !rank.is_running())
+            && (self.job.linking.replaces_launcher() || self.ranks.values().all(is_known))
     }
 
     pub fn stage(&self, rank: u32) -> Stage {
@@ -160,30 +232,52 @@ impl Agent {
         for call in self.find_calls(|call| call.rank == rank && matches!(call.wait, Wait::Attribute { .. })) {
             self.respond(call, Err(Error::quiet(Status::Init, "PMI is not initialized")));
         }
-        for call in self.find_calls(|call| call.rank == rank && call.wait == Wait::StartUp) {
+        for call in self.find_calls(|call| call.rank == rank && !call.is_programs_call()) {
             self.remove_call(call, true);
         }
         let state = self.ranks.get_mut(&rank).expect("the caller is known");
-        (state.stage, state.is_launchers_client) = (stage, false);
+        (state.stage, state.is_launchers_client, state.mpi_call) = (stage, false, MpiCall::NoMpi);
         self.order(rank, Order::Stage(stage));
     }
 
     pub(super) fn init(&mut self, rank: u32) {
+        self.note_use_of_pmi();
+        self.begin_start_up(rank);
+    }
+
+    pub fn connect_to_launcher(&mut self, rank: u32) {
+        self.begin_start_up(rank);
+        self.ranks.get_mut(&rank).expect("the caller is known").is_launchers_client = true;
+    }
+
+    pub fn leave_launcher(&mut self, rank: u32) {
+        if self.ranks.get(&rank).is_some_and(|rank| rank.is_launchers_client && rank.is_running()) {
+            self.set_stage(rank, Stage::Finalized);
+            self.ranks.get_mut(&rank).expect("the caller is known").is_launchers_client = true;
+        }
+    }
+
+    pub fn note_pmix_client(&mut self) {
+        self.leaving.has_served_pmix = true;
+    }
+
+    fn begin_start_up(&mut self, rank: u32) {
         self.set_stage(rank, Stage::Initialized);
         self.end_job_for_early_failures();
-        let begun = self.ranks.values().filter(|rank| rank.stage != Stage::BeforeInit).count();
-        if begun >= self.job.local_size as usize {
-            self.end_start_up();
-        } else if self.ranks.values().all(|rank| rank.barriers_reached == 0) {
+        if self.ranks.values().all(|rank| rank.barriers_reached == 0) {
             // MPICH 5's ranks wait for their neighbours in shared memory, and Open MPI's inside libpmix.
             let caller = Caller { call: self.new_call(), rank, function: "start-up" };
             self.add_call(&caller, String::new(), advice::START_UP, Wait::StartUp);
         }
     }
 
-    pub fn connect_to_launcher(&mut self, rank: u32) {
-        self.init(rank);
-        self.ranks.get_mut(&rank).expect("the caller is known").is_launchers_client = true;
+    /// No barrier of a client of the launcher's own server shows here, so its start-up lasts until the whole job's has.
+    pub(super) fn update_start_up(&mut self) {
+        let begun = self.ranks.values().filter(|rank| rank.stage != Stage::BeforeInit).count();
+        let awaits_job = self.has_other_nodes() && self.ranks.values().any(|rank| rank.is_launchers_client);
+        if begun >= self.job.local_size as usize && (!awaits_job || self.links.job.have_all_begun) {
+            self.end_start_up();
+        }
     }
 
     pub(super) fn end_start_up(&mut self) {
@@ -214,13 +308,13 @@ impl Agent {
 
     pub fn program_ended(&mut self, number: u32, ending: Ending) {
         let Some(rank) = self.ranks.get_mut(&number).filter(|rank| rank.is_running()) else { return };
-        let (stage, is_launchers_concern) = (rank.stage, rank.is_launchers_concern());
+        let stage = if rank.is_in_pmi() { Stage::Initialized } else { rank.stage };
         if let Life::Aborting { abort, .. } = std::mem::replace(&mut rank.life, Life::Ended(ending)) {
             return self.complete_abort(number, abort, ending.shell_status());
         }
         self.cancel_calls(number);
         match (stage, ending.status().code()) {
-            _ if self.job.size == 1 || is_launchers_concern => self.let_leave(number, ending),
+            _ if self.job.size == 1 || self.is_launchers_concern(number) => self.let_leave(number, ending),
             (Stage::Initialized, _) => self.end_job_for_program(number, ending),
             (Stage::Finalized, _) | (Stage::BeforeInit, Some(0)) => self.let_leave(number, ending),
             (Stage::BeforeInit, None | Some(CANNOT_EXECUTE | NOT_FOUND)) => {
@@ -228,17 +322,9 @@ impl Agent {
             }
             // Whether this is a PMI job at all shows only in what the other ranks do.
             (Stage::BeforeInit, Some(_)) if self.is_pmi_in_use() => self.end_job_for_program(number, ending),
-            (Stage::BeforeInit, Some(_)) if self.job.local_size == self.job.size => {
-                self.let_leave(number, ending)
-            }
             (Stage::BeforeInit, Some(_)) => {
-                let caller =
-                    Caller { call: self.new_call(), rank: number, function: "the end of the program" };
-                self.add_call(&caller, String::new(), advice::LAUNCHER_IS_SILENT, Wait::OtherNodes);
-                self.order(
-                    number,
-                    Order::Link { call: caller.call, request: LinkRequest::IsPmiUsedElsewhere },
-                );
+                self.note_early_failure();
+                self.let_leave(number, ending);
             }
         }
         self.end_job_if_deserted();
@@ -251,13 +337,8 @@ impl Agent {
         }
     }
 
-    fn is_pmi_in_use(&self) -> bool {
-        self.ranks.values().any(|rank| rank.stage == Stage::Initialized && rank.is_running())
-    }
-
-    pub(super) fn conclude_early_failure(&mut self, rank: u32, is_awaited: bool) {
-        let Life::Ended(ending) = self.ranks[&rank].life else { return };
-        if is_awaited { self.end_job_for_program(rank, ending) } else { self.let_leave(rank, ending) }
+    pub(super) fn is_pmi_in_use(&self) -> bool {
+        self.ranks.values().any(Rank::is_in_pmi)
     }
 
     fn let_leave(&mut self, rank: u32, ending: Ending) {
@@ -265,7 +346,15 @@ impl Agent {
         if let Some(failure) = self.pending_failure.take_if(|_| is_last && !ending.is_victim) {
             self.end_job(failure.code, Some(failure.message));
         }
-        if self.ranks[&rank].has_wrapper() {
+        if is_last && self.is_needed_by_job() {
+            self.leaving.lingering = Some(rank);
+        } else {
+            self.dismiss(rank);
+        }
+    }
+
+    pub(super) fn dismiss(&mut self, rank: u32) {
+        if let Life::Ended(ending) = self.ranks[&rank].life {
             self.set_life(rank, Life::Left(ending));
             self.order(rank, Order::Leave);
         }
@@ -275,8 +364,7 @@ impl Agent {
         let status = ending.status();
         let message =
             format!("the program ended ({status}) before PMI_Finalize, so other ranks could wait for ever");
-        // A victim's words would bury the cause, which has been given elsewhere.
-        let message = if ending.is_victim { None } else { Some(message) };
+        let message = ending.explained(message);
         self.hand_over(rank, Order::EndJob { code: ending.shell_status().max(1), message });
     }
 
@@ -285,12 +373,7 @@ impl Agent {
         let Some(first) = self.ranks.values().find_map(Rank::early_failure) else { return };
         let alike = self.ranks.values().filter(|rank| rank.early_failure() == Some(first));
         let ranks: RankSet = alike.map(|rank| rank.info.number).collect();
-        let message = format!(
-            "the program of {} ended ({}) without calling PMI, so other ranks could wait for ever",
-            ranks.named(),
-            first.status()
-        );
-        self.end_job(first.shell_status(), if first.is_victim { None } else { Some(message) });
+        self.end_job(first.shell_status(), first.without_pmi(&ranks));
     }
 
     pub(super) fn end_job_for_deserter(&mut self, rank: u32, barrier: &str) {
@@ -300,8 +383,7 @@ impl Agent {
                 format!("`pmishim run` of rank {rank} was killed before {barrier}"),
             );
         };
-        let message = format!("rank {rank} ended ({}) without entering {barrier}", ending.status());
-        self.end_job(ending.shell_status().max(1), if ending.is_victim { None } else { Some(message) });
+        self.end_job(ending.shell_status().max(1), ending.without_entering(rank, barrier));
     }
 
     /// The wrapper has hung up. Unless it was told to, it has been killed, and its program with it.
@@ -309,10 +391,13 @@ impl Agent {
         if !self.ranks.get(&number).is_some_and(Rank::has_wrapper) {
             return;
         }
+        if let Some(ending) = self.ranks[&number].ending().filter(|_| self.leaving.lingering == Some(number))
+        {
+            return self.set_life(number, Life::Left(ending));
+        }
         self.set_life(number, Life::Gone);
         self.cancel_calls(number);
-        let rank = &self.ranks[&number];
-        if rank.stage != Stage::Finalized && !rank.is_launchers_concern() {
+        if self.ranks[&number].stage != Stage::Finalized && !self.is_launchers_concern(number) {
             let failure = Failure {
                 code: OWN_FAILURE,
                 message: was_killed(number),
@@ -327,12 +412,13 @@ impl Agent {
             !self.is_ending && !self.ranks.values().any(Rank::has_wrapper) && self.has_outsiders();
         if let (true, Some(failure)) = (is_unaided, &self.pending_failure) {
             self.actions.push_back(Action::EndJobUnaided { rank: number, message: failure.message.clone() });
+            self.note_end_of_job(number, OWN_FAILURE);
         }
     }
 
     /// For a cause of the wrapper's own.
-    pub fn wrapper_ends_job(&mut self, rank: u32) {
-        self.is_ending = true;
+    pub fn wrapper_ends_job(&mut self, rank: u32, code: i32) {
+        self.note_end_of_job(rank, code);
         self.set_life(rank, Life::Gone);
     }
 
@@ -349,8 +435,7 @@ impl Agent {
     /// A script has begun the next program of `rank`, and none is connected any more. If the last one has crashed,
     /// the next would meet the other ranks' earlier programs in their barriers.
     pub fn check_last_program_finalized(&mut self, rank: u32) {
-        let state = &self.ranks[&rank];
-        if state.stage == Stage::Initialized && self.job.size > 1 && !state.is_launchers_concern() {
+        if self.stage(rank) == Stage::Initialized && self.job.size > 1 && !self.is_launchers_concern(rank) {
             let message = "a program has begun after one that ended before PMI_Finalize, for which other ranks could wait";
             self.end_job_at(rank, 1, message.to_owned());
         }
@@ -383,13 +468,18 @@ impl Agent {
     }
 
     /// Gives a wrapper the `order` with which it ends the job and exits.
-    fn hand_over(&mut self, rank: u32, order: Order) {
-        self.wrapper_ends_job(rank);
+    pub(super) fn hand_over(&mut self, rank: u32, order: Order) {
+        let code = match &order {
+            Order::EndJob { code, .. } | Order::Abort(Abort { code: Some(code), .. }) => *code,
+            _ => OWN_FAILURE,
+        };
+        self.wrapper_ends_job(rank, code);
         self.order(rank, order);
     }
 
     fn set_life(&mut self, rank: u32, life: Life) {
         self.ranks.get_mut(&rank).expect("the rank is known").life = life;
+        self.cancel_errands(rank);
     }
 }
 

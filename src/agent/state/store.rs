@@ -39,6 +39,11 @@ impl Store {
         if let Some(value) = self.ranks.get(&rank).and_then(|view| view.values.get(key)) {
             return Some(Some(value.clone()));
         }
+        self.get_for_job(key)
+    }
+
+    /// The same without what only one rank sees.
+    pub fn get_for_job(&self, key: &[u8]) -> Option<Option<Bytes>> {
         self.values.get(key).cloned()
     }
 
@@ -81,8 +86,8 @@ impl Store {
         self.ranks.entry(rank).or_default().puts.begin_barrier().to_vec()
     }
 
-    /// Every rank has reached barrier `number`. `puts` are this node's, in the order of their ranks. If other
-    /// ranks `may_have_put`, no older value can be trusted.
+    /// Every rank has reached barrier `number`. If ranks whose `puts` are not here
+    /// `may_have_put`, no older value can be trusted.
     pub fn complete_barrier(&mut self, number: u32, puts: &[&[u8]], may_have_put: bool) -> Result<()> {
         self.barriers = number;
         if may_have_put {

@@ -106,14 +106,14 @@ impl Node {
     /// All three enter the job's barrier, and the launcher lets them through if it is asked.
     fn barrier(&mut self) {
         let calls = [0, 1, 2].map(|rank| self.call(rank, Request::Barrier));
-        for (_, call, _) in self.link_requests() {
+        for (_, call, _) in self.wrapper_requests() {
             self.answer(call, Response::Done);
         }
         assert!(calls.iter().all(|&call| self.has_succeeded(call)));
     }
 
     fn answer(&mut self, call: CallId, response: Response) {
-        self.agent.link_responded(call, Ok(response));
+        self.agent.wrapper_responded(call, Ok(response));
         self.collect();
     }
 
@@ -146,10 +146,10 @@ impl Node {
         std::mem::take(&mut self.orders).into_iter().filter_map(|(rank, order)| pick(rank, order)).collect()
     }
 
-    fn link_requests(&mut self) -> Vec<(u32, CallId, LinkRequest)> {
+    fn wrapper_requests(&mut self) -> Vec<(u32, CallId, WrapperRequest)> {
         self.take(
             |rank, order| {
-                if let Order::Link { call, request } = order { Some((rank, call, request)) } else { None }
+                if let Order::Ask { call, request } = order { Some((rank, call, request)) } else { None }
             },
         )
     }
@@ -180,7 +180,7 @@ fn a_job_of_one_node_never_asks_the_launcher() {
         assert_eq!(node.sees(0, "key").unwrap(), round);
         node.orders.clear();
         let calls = [0, 1, 2].map(|rank| node.call(rank, Request::Barrier));
-        assert!(calls.iter().all(|&call| node.has_succeeded(call)) && node.link_requests().is_empty());
+        assert!(calls.iter().all(|&call| node.has_succeeded(call)) && node.wrapper_requests().is_empty());
         assert_eq!([node.sees(1, "key").unwrap(), node.sees(1, "a").unwrap()], [round, "kept"]);
     }
     node.put(0, "key", "c");
@@ -197,7 +197,7 @@ fn a_barrier_stays_with_the_launcher_once_a_rank_has_entered_it_there() {
         node.arrive(rank);
         node.call(rank, Request::Barrier);
     }
-    assert_eq!(node.link_requests().iter().map(|(rank, ..)| *rank).collect::<Vec<_>>(), [0, 1, 2]);
+    assert_eq!(node.wrapper_requests().iter().map(|(rank, ..)| *rank).collect::<Vec<_>>(), [0, 1, 2]);
     assert!(node.responses.is_empty());
 }
 
@@ -249,9 +249,9 @@ fn only_a_group_with_an_outsider_goes_to_the_links() {
     };
     let calls = [node.call(1, gather(&[0, 1], "b")), node.call(0, gather(&[0, 1], "a"))];
     assert_eq!(node.responses[&calls[0]], Ok(Response::Values(vec!["a".into(), "b".into()])));
-    assert!(node.link_requests().is_empty());
+    assert!(node.wrapper_requests().is_empty());
     node.call(1, gather(&[1, 4], "b"));
-    assert!(matches!(node.link_requests()[..], [(1, _, LinkRequest::Allgather { .. })]));
+    assert!(matches!(node.wrapper_requests()[..], [(1, _, WrapperRequest::Allgather { .. })]));
     for members in [&[0, 2][..], &[1, 5]] {
         let call = node.call(1, gather(members, ""));
         assert!(node.responses[&call].clone().unwrap_err().message.contains("must hold the caller"));
@@ -407,7 +407,7 @@ fn an_early_failure_ends_the_job_whenever_and_wherever_pmi_is_used() {
     for is_used_elsewhere in [true, false] {
         let mut node = Node::arrived(5);
         node.end(1, exit(5));
-        let [(1, call, LinkRequest::IsPmiUsedElsewhere)] = node.link_requests()[..] else {
+        let [(1, call, WrapperRequest::IsPmiUsedElsewhere)] = node.wrapper_requests()[..] else {
             panic!("no question")
         };
         node.answer(call, Response::Flag(is_used_elsewhere));

@@ -12,7 +12,10 @@ use crate::model::job::{Job, Spawn};
 use crate::model::layout::{Layout, MAPPING_KEY};
 use crate::model::record;
 use crate::node::Node;
-use crate::protocol::agent::{Caller, Datum, Function, Interface, LinkRequest, NodeFacts, Request, Response};
+use crate::protocol::agent::{
+    Caller, Datum, Function, Interface, NameRequest, NodeFacts, Request, Response, WrapperRequest,
+    is_name_of_card,
+};
 
 pub struct RunClient {
     connection: Connection,
@@ -25,8 +28,11 @@ pub struct RunClient {
 impl RunClient {
     pub fn join(connection: Connection, mut job: Job) -> Result<Self> {
         let caller = connection.caller()?;
-        let response =
-            caller.call(job.rank, Function::untraced("PMI_Init"), Request::Link(LinkRequest::NodeFacts))?;
+        let response = caller.call(
+            job.rank,
+            Function::untraced("PMI_Init"),
+            Request::Wrapper(WrapperRequest::NodeFacts),
+        )?;
         let Response::NodeFacts(facts) = response else { return Err(Response::unexpected()) };
         job.name = facts.job.clone();
         let node = Arc::new(Node::of_served_program(
@@ -40,11 +46,28 @@ impl RunClient {
 
     /// `run` traces it as `function` with `args`.
     fn call(&self, function: &str, args: &[(&str, Datum)], request: Request) -> Result<Response> {
-        self.caller.call(self.job.rank, Function::traced(function, args), request)
+        self.caller.call(self.job.rank, traced(function, args), request)
     }
 
-    fn ask_link(&self, function: &str, args: &[(&str, Datum)], request: LinkRequest) -> Result<Response> {
-        self.call(function, args, Request::Link(request))
+    fn about_name(&self, function: &str, args: &[(&str, Datum)], request: NameRequest) -> Result<Response> {
+        self.call(function, args, Request::Name(request))
+    }
+
+    fn ask_wrapper(
+        &self,
+        function: &str,
+        args: &[(&str, Datum)],
+        request: WrapperRequest,
+    ) -> Result<Response> {
+        self.call(function, args, Request::Wrapper(request))
+    }
+}
+
+/// A `run` inside another hands its agent's secret on in this way, and that must stay out of the trace.
+fn traced(function: &str, args: &[(&str, Datum)]) -> Function {
+    match args.first() {
+        Some((_, Datum::Text(name))) if is_name_of_card(name) => Function::untraced(function),
+        _ => Function::traced(function, args),
     }
 }
 
@@ -73,8 +96,9 @@ impl Backend for RunClient {
     }
 
     fn layout(&self) -> Result<Option<Layout>> {
-        let mapping =
-            self.ask_link("PMI_KVS_Get", &[("key", MAPPING_KEY.into())], LinkRequest::Mapping)?.value()?;
+        let mapping = self
+            .ask_wrapper("PMI_KVS_Get", &[("key", MAPPING_KEY.into())], WrapperRequest::Mapping)?
+            .value()?;
         Ok(mapping.and_then(|mapping| Layout::parse(&mapping, self.job.size)))
     }
 
@@ -83,8 +107,8 @@ impl Backend for RunClient {
     }
 
     fn job_attribute(&self, name: &[u8]) -> Result<Option<Vec<u8>>> {
-        let request = LinkRequest::JobAttribute { name: name.to_vec() };
-        self.ask_link("PMI2_Info_GetJobAttr", &[("name", name.into())], request)?.value()
+        let request = WrapperRequest::JobAttribute { name: name.to_vec() };
+        self.ask_wrapper("PMI2_Info_GetJobAttr", &[("name", name.into())], request)?.value()
     }
 
     fn exchange(&self) -> Exchange<'_> {
@@ -95,7 +119,7 @@ impl Backend for RunClient {
         // This rank's session has checked them against the agent's own limits.
         for put in record::read(object) {
             let (key, value) = put?;
-            let function = Function::traced("PMI_KVS_Put", &[("key", key.into()), ("value", value.into())]);
+            let function = traced("PMI_KVS_Put", &[("key", key.into()), ("value", value.into())]);
             self.caller.tell(
                 self.job.rank,
                 function,
@@ -107,7 +131,7 @@ impl Backend for RunClient {
     }
 
     fn has_group_barriers(&self) -> bool {
-        self.ask_link("PMI_Barrier_group", &[], LinkRequest::HasGroupBarriers) == Ok(Response::Flag(true))
+        true
     }
 
     fn runs_in_between(&self) -> u32 {
@@ -130,29 +154,39 @@ impl Backend for RunClient {
     }
 
     fn publish(&self, service: &[u8], port: &[u8]) -> Result<()> {
-        let request = LinkRequest::Publish { service: service.to_vec(), port: port.to_vec() };
-        self.ask_link("PMI_Publish_name", &[("service", service.into()), ("port", port.into())], request)?;
+        let request = NameRequest::Publish { service: service.to_vec(), port: port.to_vec() };
+        self.about_name("PMI_Publish_name", &[("service", service.into()), ("port", port.into())], request)?;
         Ok(())
     }
 
     fn unpublish(&self, service: &[u8]) -> Result<()> {
-        let request = LinkRequest::Unpublish { service: service.to_vec() };
-        self.ask_link("PMI_Unpublish_name", &[("service", service.into())], request)?;
+        let request = NameRequest::Unpublish { service: service.to_vec() };
+        self.about_name("PMI_Unpublish_name", &[("service", service.into())], request)?;
         Ok(())
     }
 
     fn lookup(&self, service: &[u8]) -> Result<Vec<u8>> {
-        let request = LinkRequest::Lookup { service: service.to_vec() };
+        let request = NameRequest::Lookup { service: service.to_vec() };
         Ok(self
-            .ask_link("PMI_Lookup_name", &[("service", service.into())], request)?
+            .about_name("PMI_Lookup_name", &[("service", service.into())], request)?
             .value()?
             .unwrap_or_default())
     }
 
     fn spawn(&self, spawn: &Spawn) -> Result<()> {
-        let request = LinkRequest::Spawn { spawn: spawn.clone(), interface: Interface::Pmi1 };
-        self.ask_link("PMI_Spawn_multiple", &[("count", (spawn.programs.len() as u32).into())], request)?;
+        let request = WrapperRequest::Spawn { spawn: spawn.clone(), interface: Interface::Pmi1 };
+        self.ask_wrapper("PMI_Spawn_multiple", &[("count", (spawn.programs.len() as u32).into())], request)?;
         Ok(())
+    }
+
+    fn connect(&self, job: &[u8]) -> Result<()> {
+        self.call("PMI2_Job_Connect", &[("job", job.into())], Request::Connect { job: job.to_vec() })?;
+        Ok(())
+    }
+
+    fn get_from_job(&self, job: &[u8], key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let request = WrapperRequest::GetFromJob { job: job.to_vec(), key: key.to_vec() };
+        self.ask_wrapper("PMI2_KVS_Get", &[("job", job.into()), ("key", key.into())], request)?.value()
     }
 
     fn abort(&self, code: i32, _: &[u8]) {

@@ -24,7 +24,9 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use pmishim::agent;
+use pmishim::backend::vendor;
 use pmishim::front::pmix;
+use pmishim::session::Process;
 use pmishim::sys::startup::Inherited;
 
 /// Starts any PMI client under any launcher, and explains a start that fails.
@@ -63,6 +65,8 @@ enum Command {
     },
     #[command(hide = true)]
     TryLibrary(doctor::probe::Options),
+    #[command(hide = true, name = run::TRY_SUBCOMMAND)]
+    TryVendorStart,
     #[command(hide = true, name = pmix::SUBCOMMAND)]
     PmixServer,
     #[command(hide = true, name = agent::SUBCOMMAND)]
@@ -95,6 +99,10 @@ fn run_subcommand(inherited: &Inherited) -> i32 {
         }
         Command::Agent { socket } => {
             agent::serve(socket).map(|()| ExitCode::SUCCESS).context("only `pmishim run` can start the agent")
+        }
+        Command::TryVendorStart => {
+            // No destructor of the library may run.
+            pmishim::sys::process::exit_now(if vendor::try_start(&Process::read_settings()) { 0 } else { 1 })
         }
         Command::TryLibrary(options) => doctor::probe::try_library(&options),
     };

@@ -85,7 +85,7 @@ export!(
         let room =
             if value.is_null() && length == 0 { None } else { Some(value.with_length(length, InvalidVal)?) };
         let key = key.get("key", InvalidKey)?;
-        let found = match session.get_from_job(call, job, key)? {
+        let found = match session.get_from_job(job, key)? {
             Some(value) => Value::Copied(value),
             None => session.get(call, &space, key, source.try_into().ok())?,
         };

@@ -1,4 +1,4 @@
-//! Fences, new groups, and gets of data that no fence has brought.
+//! Fences and new groups.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -7,8 +7,8 @@ use crate::model::error::Result;
 use crate::model::group::GroupId;
 use crate::model::ranks::RankSet;
 use crate::model::text::{short_hash, stable_hash};
-use crate::protocol::agent::{FromClient, Function, LinkRequest, Request, Response};
-use crate::session::{absent_key, missing_contribution};
+use crate::protocol::agent::{FromClient, Function, Request};
+use crate::session::missing_contribution;
 use crate::sys::pmix::InfoList;
 use crate::sys::pmix::replies::{DataReply, InfoReply};
 use crate::sys::pmix::types::{self, Proc};
@@ -17,8 +17,6 @@ pub struct Fences {
     context: &'static Context,
     /// How many collectives each set of ranks has had. All of its nodes count alike.
     counts: HashMap<GroupId, u32>,
-    /// For each local rank, a hash of its data as other nodes know it, and whether they have to get it.
-    shared: HashMap<u32, (u128, bool)>,
     /// Those that have finalized since the last fence.
     finalized: BTreeSet<u32>,
 }
@@ -42,20 +40,11 @@ enum Entered {
 
 impl Fences {
     pub fn new(context: &'static Context) -> Self {
-        Self { context, counts: HashMap::new(), shared: HashMap::new(), finalized: BTreeSet::new() }
+        Self { context, counts: HashMap::new(), finalized: BTreeSet::new() }
     }
 
     pub fn note_finalize(&mut self, rank: u32) {
         self.finalized.insert(rank);
-    }
-
-    /// A client can ask for every rank's data at once, so these are taken in turn.
-    pub fn get(&self, rank: u32, reply: DataReply) {
-        let context = self.context;
-        context.check_started(context.workers.run_in_turn(move || {
-            let data = offered_data(context, rank);
-            reply.send(status_of(&data), data.unwrap_or_default());
-        }));
     }
 
     /// `None` if `ranks` are not the job's, or none of them is on this node.
@@ -83,9 +72,6 @@ impl Fences {
             return;
         }
         let is_jobs = fence.members.len() == context.job.size() as usize;
-        if is_jobs && fence.leaders.len() > 1 {
-            self.offer_rank_data(data.is_some());
-        }
         let style: &[u8] = if data.is_some() { b"collect" } else { b"none" };
         let function = Function::traced("PMIx_Fence", &[("data", style.into())]);
         let entered = fence.enter(context, &function, data.as_ref());
@@ -106,11 +92,7 @@ impl Fences {
         let function = Function::traced("PMIx_Group_construct", &[("group", name[..].into())]);
         let entered = group.enter(context, &function, None);
         context.in_background(move || {
-            let met = entered.and_then(|entered| match entered {
-                // The members have no data to exchange, so they can do without meeting.
-                Entered::Leaders if !group.can_meet(context) => Ok(Vec::new()),
-                entered => group.finish(context, entered, function, None),
-            });
+            let met = entered.and_then(|entered| group.finish(context, entered, function, None));
             let mut results = InfoList::default();
             // Open MPI keeps the small numbers for itself.
             results.size("pmix.grp.ctxid", (stable_hash(group.name.as_bytes()) as usize >> 2) | 1 << 40);
@@ -120,28 +102,6 @@ impl Fences {
             );
             reply.send(status_of(&met), results);
         });
-    }
-
-    /// After a fence that does not collect, other nodes fetch a rank's data when they need it. No launcher
-    /// lets them ask this node, so the data is put before the barrier.
-    fn offer_rank_data(&mut self, collects: bool) {
-        let context = self.context;
-        for (rank, mut value) in context.server.committed_data(context.job.local_ranks()) {
-            let hash = stable_hash(&value);
-            let (known_hash, is_offered) = self.shared.entry(rank).or_default();
-            if *known_hash == hash {
-                continue;
-            }
-            // An old offer would replace what a collecting fence brings.
-            if !collects || *is_offered {
-                if collects {
-                    value.clear();
-                }
-                let function = Function::traced("PMIx_Commit", &[("bytes", (value.len() as u32).into())]);
-                _ = context.agent.tell(rank, function, Request::Put { key: rank_key(context, rank), value });
-            }
-            (*known_hash, *is_offered) = (hash, !collects);
-        }
     }
 }
 
@@ -169,11 +129,20 @@ impl Collective {
         Ok(Entered::Job(calls))
     }
 
-    fn can_meet(&self, context: &Context) -> bool {
-        let function = Function::untraced("PMIx_Group_construct");
-        self.leaders.len() > 1
-            && context.ask_link(self.own_leader, function, LinkRequest::HasGroupBarriers)
-                == Ok(Response::Flag(true))
+    /// Gives each node's `object` to all of them. Returns those joined, in the order of the leaders.
+    pub fn gather(
+        &self,
+        context: &Context,
+        function: Function,
+        step: &str,
+        object: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        if self.leaders.len() == 1 {
+            return Ok(object);
+        }
+        let tag = format!("{}{step}", self.name).into_bytes();
+        let request = Request::Allgather { members: self.leaders.clone(), tag, object };
+        Ok(context.agent.call(self.own_leader, function, request)?.values()?.concat())
     }
 
     /// Returns the data of all nodes. Each node's names its own ranks, so they need no framing.
@@ -185,16 +154,7 @@ impl Collective {
         data: Option<Vec<u8>>,
     ) -> Result<Vec<u8>> {
         let Entered::Job(calls) = entered else {
-            let object = data.unwrap_or_default();
-            if self.leaders.len() == 1 {
-                return Ok(object);
-            }
-            let request = Request::Allgather {
-                members: self.leaders.clone(),
-                tag: self.name.clone().into_bytes(),
-                object,
-            };
-            return Ok(context.agent.call(self.own_leader, function, request)?.values()?.concat());
+            return self.gather(context, function, "", data.unwrap_or_default());
         };
         for call in calls {
             context.agent.finish(call)?;
@@ -212,24 +172,4 @@ impl Collective {
     fn node_key(&self, leader: u32) -> Vec<u8> {
         format!("\0pmix.{}.{leader}", self.name).into_bytes()
     }
-}
-
-fn rank_key(context: &Context, rank: u32) -> Vec<u8> {
-    format!("\0pmix.{}.rank.{rank}", context.generation).into_bytes()
-}
-
-fn offered_data(context: &Context, rank: u32) -> Result<Vec<u8>> {
-    if rank >= context.job.size() {
-        return Err(absent_key());
-    }
-    // libpmix does not say who asks. Any rank that still runs will do, and the agent refuses the others.
-    let mut answer = Err(absent_key());
-    for &asker in context.job.local_ranks() {
-        let get = Request::Get { key: rank_key(context, rank), owner: Some(rank) };
-        answer = context.agent.call(asker, Function::traced("PMIx_Get", &[("rank", rank.into())]), get);
-        if answer.is_ok() {
-            break;
-        }
-    }
-    answer?.value()?.filter(|data| !data.is_empty()).ok_or_else(absent_key)
 }

@@ -12,7 +12,7 @@ use super::{Assignment, variables};
 use crate::model::error::{Error, Result, Status};
 use crate::model::exit::OWN_FAILURE;
 use crate::model::text;
-use crate::protocol::agent::{Caller, FromClient, Function, LinkRequest, Request, Response};
+use crate::protocol::agent::{Caller, FromClient, Function, Request, Response, WrapperRequest};
 use crate::sys::loader::Library;
 use crate::sys::pmix::{InfoList, Server, Upcall, Version, types};
 use crate::sys::workers::Workers;
@@ -32,8 +32,8 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn ask_link(&self, rank: u32, function: Function, request: LinkRequest) -> Result<Response> {
-        self.agent.call(rank, function, Request::Link(request))
+    pub fn ask_wrapper(&self, rank: u32, function: Function, request: WrapperRequest) -> Result<Response> {
+        self.agent.call(rank, function, Request::Wrapper(request))
     }
 
     /// For an upcall that may wait. The agent limits how many can.

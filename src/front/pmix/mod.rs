@@ -4,6 +4,7 @@
 //! socket. The process turns libpmix's upcalls into requests to the agent.
 
 mod fences;
+mod gets;
 mod hosting;
 mod job;
 mod names;
@@ -26,6 +27,8 @@ pub const SUBCOMMAND: &str = "pmix-server";
 pub enum ToServer {
     /// It comes with the client's socket.
     Client,
+    /// Another node wants what this rank has committed.
+    Fetch { fetch: u64, rank: u32 },
     /// A later generation still needs the folder. If the agent just hangs up, the server removes that.
     Retire,
 }

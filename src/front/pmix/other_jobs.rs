@@ -12,7 +12,7 @@ use super::fences::{Collective, Fences};
 use super::hosting::{Context, status_of};
 use crate::model::error::{Error, Result};
 use crate::model::text::short_hash;
-use crate::protocol::agent::{self, Function, LinkRequest, Response};
+use crate::protocol::agent::{self, Function, Request, Response};
 use crate::sys::pmix::replies::{DataReply, LookupReply};
 use crate::sys::pmix::{InfoList, Peer, Published, types};
 
@@ -108,10 +108,10 @@ impl Half {
         let Self { own, other_key } = self;
         let place = u32::from(other_key < own.key);
         let name = short_hash((&other_key).min(&own.key));
-        let request = LinkRequest::MeetJobs { name, place, count: 2, object: own.value };
+        let request = Request::MeetJobs { name, place, count: 2, object: own.value };
         let mut found = Vec::new();
         if let Ok(Response::Values(mut values)) =
-            context.ask_link(rank, Function::traced("PMIx_Lookup", &[]), request)
+            context.agent.call(rank, Function::traced("PMIx_Lookup", &[]), request)
         {
             found.push(Published {
                 key: other_key,
@@ -168,20 +168,16 @@ fn exchange_members(context: &Context, own_part: &Collective, peers: &[Peer]) ->
     let mut namespaces: Vec<&[u8]> = peers.iter().map(|peer| &peer.namespace[..]).collect();
     namespaces.dedup();
     let job_place = namespaces.partition_point(|&name| name < &job.namespace[..]);
-    let node_place = own_part.leaders.partition_point(|&leader| leader < own_part.own_leader);
-    let meet = |name: String, place: usize, count: usize, object: Vec<u8>| -> Result<Vec<u8>> {
-        let function = Function::traced("PMIx_Connect", &[("jobs", (namespaces.len() as u32).into())]);
-        let request = LinkRequest::MeetJobs { name, place: place as u32, count: count as u32, object };
-        Ok(context.ask_link(own_part.own_leader, function, request)?.values()?.concat())
-    };
+    let (place, count) = (job_place as u32, namespaces.len() as u32);
+    let function = Function::traced("PMIx_Connect", &[("jobs", count.into())]);
 
-    let nodes = own_part.leaders.len();
-    let own_jobs_members = meet(format!("{name}.{job_place}.in"), node_place, nodes, local_members)?;
+    let object = own_part.gather(context, function.clone(), ".in", local_members)?;
     let mut all_members = Vec::new();
-    if node_place == 0 {
-        all_members = meet(name.clone(), job_place, namespaces.len(), own_jobs_members)?;
+    if own_part.own_leader == own_part.leaders[0] {
+        let request = Request::MeetJobs { name, place, count, object };
+        all_members = context.agent.call(own_part.own_leader, function.clone(), request)?.values()?.concat();
     }
-    meet(format!("{name}.{job_place}.out"), node_place, nodes, all_members)
+    own_part.gather(context, function, ".out", all_members)
 }
 
 #[cfg(test)]

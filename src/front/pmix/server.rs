@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::fences::Fences;
+use super::gets::{self, Gets};
 use super::hosting::{self, Context};
 use super::job::Job;
 use super::other_jobs::OtherJobs;
@@ -16,7 +17,7 @@ use super::{Assignment, ToServer, names, spawn};
 use crate::model::error::{Error, Result};
 use crate::model::exit::OWN_FAILURE;
 use crate::node::scratch;
-use crate::protocol::agent::{self, Abort, Caller, FromClient, Function, Interface, LinkRequest, Request};
+use crate::protocol::agent::{self, Abort, Caller, FromClient, Function, Interface, Request, WrapperRequest};
 use crate::sys;
 use crate::sys::channel::Channel;
 use crate::sys::pmix::{Upcall, handover};
@@ -51,7 +52,7 @@ fn take_clients(
     let hosts = agent.call(
         assignment.first_client,
         Function::untraced("PMIx_Init"),
-        Request::Link(LinkRequest::Hosts),
+        Request::Wrapper(WrapperRequest::Hosts),
     )?;
     let job = Job::new(&assignment.job, hosts.hosts()?);
     let upcalls = Queue::default();
@@ -74,6 +75,10 @@ fn take_clients(
     sys::thread::spawn("pmishim-upcalls", move || answer_upcalls(context, fences, &upcalls))
         .map_err(|error| Error::cannot_start("a thread", &error))?;
     while let Ok(Some(message)) = agent::read(control) {
+        if let ToServer::Fetch { fetch, rank } = message {
+            gets::give(context, fetch, rank);
+            continue;
+        }
         let (ToServer::Client, Some(client)) = (message, control.take_descriptor()) else {
             sys::process::exit_now(0)
         };
@@ -118,13 +123,14 @@ impl Clients {
 
 fn answer_upcalls(context: &'static Context, mut fences: Fences, upcalls: &Queue<Upcall>) {
     let other_jobs = &*Box::leak(Box::new(OtherJobs::default()));
+    let gets = Gets::default();
     loop {
         match upcalls.pop() {
             Upcall::Finalized { rank } => fences.note_finalize(rank),
             Upcall::Fence { ranks, data, is_whole, reply } => fences.fence(&ranks, data, is_whole, reply),
             Upcall::Group { name, ranks, reply } => fences.construct_group(name, ranks, reply),
             Upcall::Get { peer, reply } if peer.namespace == context.job.namespace => {
-                fences.get(peer.rank, reply)
+                gets.get(context, peer.rank, reply)
             }
             Upcall::Get { peer, reply } => other_jobs.get(&peer, reply),
             Upcall::FenceOfJobs { peers, reply } => {
@@ -140,9 +146,9 @@ fn answer_upcalls(context: &'static Context, mut fences: Fences, upcalls: &Queue
                     context.in_background(move || names::publish(context, rank, entries, reply));
                 }
             }
-            Upcall::Lookup { rank, keys, reply } => match other_jobs.take_half(&keys) {
+            Upcall::Lookup { rank, keys, wait, reply } => match other_jobs.take_half(&keys) {
                 Some(half) => context.in_background(move || half.exchange(context, rank, reply)),
-                None => context.in_background(move || names::lookup(context, rank, keys, reply)),
+                None => context.in_background(move || names::lookup(context, rank, keys, wait, reply)),
             },
             Upcall::Unpublish { rank, keys, reply } => {
                 context.in_background(move || names::unpublish(context, rank, keys, reply));

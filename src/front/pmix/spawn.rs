@@ -12,7 +12,7 @@ use crate::launcher;
 use crate::model::error::{Error, Result};
 use crate::model::job::{Program, Spawn};
 use crate::model::text::quoted;
-use crate::protocol::agent::{FromClient, Function, Interface, LinkRequest};
+use crate::protocol::agent::{FromClient, Function, Interface, WrapperRequest};
 use crate::sys::pmix::Application;
 use crate::sys::pmix::replies::SpawnReply;
 use crate::sys::process;
@@ -41,7 +41,8 @@ pub fn spawn(context: &Context, rank: u32, applications: &[Application], reply: 
         }
     }
     let function = Function::traced("PMIx_Spawn", &[("count", (applications.len() as u32).into())]);
-    let spawned = context.ask_link(rank, function, LinkRequest::Spawn { spawn, interface: Interface::Pmix });
+    let spawned =
+        context.ask_wrapper(rank, function, WrapperRequest::Spawn { spawn, interface: Interface::Pmix });
     reply.send(status_of(&spawned), &namespace);
 }
 

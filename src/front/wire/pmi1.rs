@@ -8,7 +8,9 @@ use crate::model::error::{Error, Result, Status};
 use crate::model::job::Spawn;
 use crate::model::layout::MAPPING_KEY;
 use crate::model::text::{self, quoted};
-use crate::protocol::agent::{self, Abort, Datum, Function, Host, Interface, LinkRequest, Request, Response};
+use crate::protocol::agent::{
+    self, Abort, Datum, Function, Host, Interface, NameRequest, Request, Response, WrapperRequest,
+};
 use crate::protocol::wire1::{self, Message};
 use crate::session::{Space, absent_key, alias_of, limits};
 
@@ -113,15 +115,8 @@ pub fn greet(request: &Message, accepts_version_1_2: bool) -> ClientCall {
             "the program sent {}, and only versions 1 and 2 are served",
             request.excerpt()
         )))
-    } else if accepts_version_1_2 {
-        // With 1.2, MPICH's MPI_Init itself relies on a barrier among some ranks.
-        Step::ask(Request::Init, move |_| {
-            Step::ask_link(LinkRequest::HasGroupBarriers, move |has_groups| {
-                greeting(if has_groups == Response::Flag(true) { b"2" } else { b"1" })
-            })
-        })
     } else {
-        Step::ask(Request::Init, move |_| greeting(b"1"))
+        Step::ask(Request::Init, move |_| greeting(if accepts_version_1_2 { b"2" } else { b"1" }))
     };
     call(Function::untraced("PMI_Init"), "response_to_init", first_step)
 }
@@ -158,7 +153,7 @@ fn ranks_to_hosts() -> ClientCall {
     ClientCall {
         function: Function::traced("PMI_Get_ranks2hosts", &[]),
         is_concurrent: false,
-        first_step: Step::ask_link(LinkRequest::Hosts, |hosts| {
+        first_step: Step::ask_wrapper(WrapperRequest::Hosts, |hosts| {
             Step::reply(list_hosts(&hosts.hosts()?), Vec::new())
         }),
         on_failure: OnFailure::Reply(Box::new(|_| list_hosts(&[]))),
@@ -194,7 +189,7 @@ pub fn get_request(
     limits::check_key(key)?;
     match Space::named(kvsname, &alias_of(&served.job.name)) {
         Space::Job if key == MAPPING_KEY => {
-            Ok(Request::Link(LinkRequest::JobAttribute { name: key.to_vec() }))
+            Ok(Request::Wrapper(WrapperRequest::JobAttribute { name: key.to_vec() }))
         }
         _ if key == limits::NONEXISTENT_KEY => Err(absent_key()),
         space => Ok(Request::Get { key: space.stored_key(key).into_owned(), owner }),
@@ -261,8 +256,8 @@ fn parse_group(group: &[u8], served: ServedRank<'_>) -> Option<(Vec<u32>, i64)> 
 fn publish(service: &[u8], port: &[u8]) -> ClientCall {
     let function =
         Function::traced("PMI_Publish_name", &[("service", service.into()), ("port", port.into())]);
-    let request = LinkRequest::Publish { service: service.to_vec(), port: port.to_vec() };
-    confirmed(function, "publish_result", Request::Link(request))
+    let request = NameRequest::Publish { service: service.to_vec(), port: port.to_vec() };
+    confirmed(function, "publish_result", Request::Name(request))
 }
 
 fn unpublish(service: &[u8]) -> ClientCall {
@@ -270,12 +265,12 @@ fn unpublish(service: &[u8]) -> ClientCall {
     confirmed(
         function,
         "unpublish_result",
-        Request::Link(LinkRequest::Unpublish { service: service.to_vec() }),
+        Request::Name(NameRequest::Unpublish { service: service.to_vec() }),
     )
 }
 
 fn lookup(service: &[u8]) -> ClientCall {
-    let first_step = Step::ask_link(LinkRequest::Lookup { service: service.to_vec() }, |port| {
+    let first_step = Step::ask(Request::Name(NameRequest::Lookup { service: service.to_vec() }), |port| {
         reply_with_text("lookup_result", "port", &port.value()?.unwrap_or_default())
     });
     call(Function::traced("PMI_Lookup_name", &[("service", service.into())]), "lookup_result", first_step)
@@ -286,7 +281,7 @@ pub fn spawn(spawn: Spawn) -> ClientCall {
     confirmed(
         function,
         "spawn_result",
-        Request::Link(LinkRequest::Spawn { spawn, interface: Interface::Pmi1 }),
+        Request::Wrapper(WrapperRequest::Spawn { spawn, interface: Interface::Pmi1 }),
     )
 }
 

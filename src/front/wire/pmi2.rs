@@ -7,7 +7,7 @@ use super::ServedRank;
 use super::pmi1::{abort_call, get_request, put_request};
 use crate::front::call::{ClientCall, OnFailure, Step};
 use crate::model::error::{Error, Result, Status};
-use crate::protocol::agent::{Abort, Function, Interface, LinkRequest, Request, Response};
+use crate::protocol::agent::{Abort, Function, Interface, NameRequest, Request, Response, WrapperRequest};
 use crate::protocol::wire1;
 use crate::protocol::wire2::{self, Dialect, Reply};
 use crate::session::{Space, absent_key, alias_of, limits, missing_contribution, ring_key};
@@ -138,7 +138,7 @@ impl Exchange<'_> {
             "kvs-fence" => self.confirm(Request::Barrier),
             "kvs-get" => self.get(other_jobs),
             "ring" => self.ring(),
-            "info-putnodeattr" => self.confirm(Request::Link(LinkRequest::PutNodeAttribute {
+            "info-putnodeattr" => self.confirm(Request::Wrapper(WrapperRequest::PutNodeAttribute {
                 name: text("key")?,
                 value: text("value")?,
             })),
@@ -146,23 +146,25 @@ impl Exchange<'_> {
                 self.attribute(Request::AwaitAttribute { name: text("key")? })
             }
             "info-getnodeattr" => {
-                self.attribute(Request::Link(LinkRequest::NodeAttribute { name: text("key")? }))
+                self.attribute(Request::Wrapper(WrapperRequest::NodeAttribute { name: text("key")? }))
             }
             "info-getjobattr" => {
-                self.attribute(Request::Link(LinkRequest::JobAttribute { name: text("key")? }))
+                self.attribute(Request::Wrapper(WrapperRequest::JobAttribute { name: text("key")? }))
             }
             "name-publish" => self
-                .confirm(Request::Link(LinkRequest::Publish { service: text("name")?, port: text("port")? })),
+                .confirm(Request::Name(NameRequest::Publish { service: text("name")?, port: text("port")? })),
             "name-unpublish" => {
-                self.confirm(Request::Link(LinkRequest::Unpublish { service: text("name")? }))
+                self.confirm(Request::Name(NameRequest::Unpublish { service: text("name")? }))
             }
             "name-lookup" => self.lookup(text("name")?),
             "spawn" => self.spawn(),
             "job-connect" => {
                 self.reply.add("kvscopy", b"FALSE")?;
-                self.confirm(Request::Link(LinkRequest::Connect { job: text("jobid")? }))
+                self.confirm(Request::Connect { job: text("jobid")? })
             }
-            "job-disconnect" => self.confirm(Request::Link(LinkRequest::Disconnect { job: text("jobid")? })),
+            "job-disconnect" => {
+                self.confirm(Request::Wrapper(WrapperRequest::Disconnect { job: text("jobid")? }))
+            }
             command => Err(Error::failed(format!("{command} is no PMI-2 request"))),
         }
     }
@@ -196,7 +198,7 @@ impl Exchange<'_> {
 
     fn job_id(self) -> Result<Step> {
         let (mut reply, name) = (self.reply, self.served.job.name.clone());
-        Step::ask_link(LinkRequest::IdFromParent, move |from_parent| {
+        Step::ask_wrapper(WrapperRequest::IdFromParent, move |from_parent| {
             let mut id = from_parent.value()?.unwrap_or(name);
             // The alias is as good as the name, and every client can read it.
             if id.len() >= limits::NAME_MAX || reply.add("jobid", &id).is_err() {
@@ -217,7 +219,7 @@ impl Exchange<'_> {
         if !other_jobs.contains(&job) {
             return get_in_own_job(reply);
         }
-        Step::ask_link(LinkRequest::GetFromJob { job, key }, |value| match value.value()? {
+        Step::ask_wrapper(WrapperRequest::GetFromJob { job, key }, |value| match value.value()? {
             Some(value) => found(reply, &value),
             None => get_in_own_job(reply),
         })
@@ -263,7 +265,7 @@ impl Exchange<'_> {
 
     fn lookup(self, service: Vec<u8>) -> Result<Step> {
         let mut reply = self.reply;
-        Step::ask_link(LinkRequest::Lookup { service }, move |port| {
+        Step::ask(Request::Name(NameRequest::Lookup { service }), move |port| {
             let port = port.value()?.unwrap_or_default();
             // MPICH reads the first, and Slurm's client the second.
             reply.add("port", &port)?;
@@ -275,7 +277,7 @@ impl Exchange<'_> {
     fn spawn(self) -> Result<Step> {
         let spawn = wire2::spawn::parse(self.request)?;
         let mut reply = self.reply;
-        Step::ask_link(LinkRequest::Spawn { spawn, interface: Interface::Pmi2 }, move |id| {
+        Step::ask_wrapper(WrapperRequest::Spawn { spawn, interface: Interface::Pmi2 }, move |id| {
             reply.add("jobid", &id.value()?.unwrap_or_default())?;
             Step::reply(reply.into_bytes(), Vec::new())
         })

@@ -7,8 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
-use super::{BlockingCall, Ending, Record, Stage};
+use super::{Ending, Record, Stage};
 use crate::model::ranks::RankSet;
+use crate::model::status::BlockingCall;
 use crate::model::{record, text};
 use crate::sys::exit_note::EXITED;
 use crate::sys::process_id::ProcessId;
@@ -123,6 +124,7 @@ fn apply_fact(found: &mut Record, name: &[u8], value: &[u8]) {
         b"session" => found.session = text::number(value).unwrap_or(0),
         b"process" => found.process = process_of(&as_text).unwrap_or_default(),
         b"wrapper" => found.is_wrapper = true,
+        b"agent" => found.agent = Some(as_text),
         b"program" => found.program = process_of(&as_text),
         b"command" => found.command = as_text,
         _ => {}

@@ -22,10 +22,10 @@ mod recorder;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::Duration;
 
 pub use self::jobs::{LocalJob, running_jobs};
 pub use self::recorder::Recorder;
+use crate::model::status::BlockingCall;
 use crate::sys::process_id::ProcessId;
 
 /// How far a rank's program has come. Under `pmishim run`, the command's own init and finalize do not count.
@@ -38,17 +38,6 @@ pub enum Stage {
     InitFailed,
     Initialized,
     Finalized,
-}
-
-/// The oldest of a rank's calls that can block and have not returned.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BlockingCall {
-    /// As in `PMI_Barrier`.
-    pub function: String,
-    /// As in `#2` or `for key "k"`. It may be empty, and ends in `...` if it was too long.
-    pub detail: String,
-    /// When the record was read.
-    pub age: Duration,
 }
 
 /// How a program ended.
@@ -87,6 +76,8 @@ pub struct Record {
     pub process: ProcessId,
     /// Whether that is `pmishim run`.
     pub is_wrapper: bool,
+    /// Then the name of the socket on which its agent answers `pmishim status`.
+    pub agent: Option<String>,
     /// The same process; under `pmishim run` its child, once that has been started.
     pub program: Option<ProcessId>,
     /// The first word of the program's command line.

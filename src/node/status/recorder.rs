@@ -154,6 +154,11 @@ impl Recorder {
     }
 
     /// For `pmishim run`.
+    pub fn attached(&self, agents_socket: &str) {
+        self.append(&[("agent", agents_socket)]);
+    }
+
+    /// For `pmishim run`.
     pub fn program_started(&self, pid: u32, command: &[u8]) {
         self.append(&[
             ("command", command),
@@ -182,11 +187,6 @@ impl Recorder {
         let own = self.own.lock();
         let own = own.as_ref()?;
         format::read(&own.folder.read_file(&own.name).ok()?)
-    }
-
-    /// The same for this launch's ranks on this node.
-    pub fn folder_name(&self) -> Option<String> {
-        Some(self.folder()?.path().file_name()?.to_string_lossy().into_owned())
     }
 
     /// Whether this rank is the first of its node to claim `subject`.

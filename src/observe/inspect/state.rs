@@ -58,6 +58,16 @@ impl State {
         matches!(self, Self::Stopped | Self::InDebugger { .. })
     }
 
+    pub fn is_working(&self) -> bool {
+        match self {
+            Self::Computing | Self::InKernel(_) => true,
+            Self::Blocked { call, target: Some(Target::File(_)) } => {
+                call.contains("write") || call.ends_with("sync")
+            }
+            _ => false,
+        }
+    }
+
     /// One word, for programs.
     pub fn kind(&self) -> &'static str {
         match self {

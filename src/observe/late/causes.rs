@@ -1,25 +1,31 @@
 //! Puts late ranks into words: one line for each cause.
 
-use super::node_status::{NodeStatus, Progress, RankStatus};
 use crate::model::ranks::RankSet;
+use crate::model::status::{NodeStatus, Progress, RankStatus};
 use crate::model::text::counted;
 use crate::observe::trace::{Tracer, Value};
+use crate::protocol::agent::MpiCall;
 
 const CAUSES_SHOWN: usize = 8;
+const PIDS_SHOWN: usize = 4;
 
 /// Ranks that are late in the same way.
 pub struct Cause {
     pub ranks: Vec<u32>,
+    /// Those of the first few, in the same order.
+    pids: Vec<u32>,
     /// The first of them, and its host.
     pub first: RankStatus,
     pub host: String,
     pub is_on_one_host: bool,
+    /// Where the others wait, so that the words are the user's.
+    awaited: MpiCall,
 }
 
 impl Cause {
     /// As in `has not called PMI_Init`.
     fn progress(&self) -> String {
-        progress_words(&self.first, self.ranks.len() > 1)
+        progress_words(&self.first, self.ranks.len() > 1, self.awaited)
     }
 
     fn rank_set(&self) -> RankSet {
@@ -51,8 +57,17 @@ impl Cause {
     /// As in `rank 5 (pid 4121, ./app) has not called PMI_Init: sleeping`.
     fn line(&self) -> String {
         let mut process = Vec::new();
-        if let (Some(pid), 1) = (self.first.pid, self.ranks.len()) {
-            process.push(format!("pid {pid}"));
+        match (&self.pids[..], self.ranks.len()) {
+            ([pid], 1) => process.push(format!("pid {pid}")),
+            (pids, count) if pids.len() == count.min(PIDS_SHOWN) => {
+                let pids: Vec<String> = pids.iter().map(u32::to_string).collect();
+                process.push(format!(
+                    "pids {}{}",
+                    pids.join(" "),
+                    if count > PIDS_SHOWN { " ..." } else { "" }
+                ));
+            }
+            _ => {}
         }
         if !self.first.command.is_empty() {
             process.push(self.first.command.replace('\n', "\\n"));
@@ -72,7 +87,7 @@ impl Cause {
         let first = &self.first;
         first.state == rank.state
             && first.command == rank.command
-            && progress_words(first, false) == progress_words(rank, false)
+            && progress_words(first, false, self.awaited) == progress_words(rank, false, self.awaited)
     }
 }
 
@@ -80,12 +95,15 @@ fn text_or_null(text: &str) -> Value<'_> {
     if text.is_empty() { Value::Null } else { text.into() }
 }
 
-fn progress_words(rank: &RankStatus, is_plural: bool) -> String {
+fn progress_words(rank: &RankStatus, is_plural: bool, awaited: MpiCall) -> String {
     let has = if is_plural { "have" } else { "has" };
     let is = if is_plural { "are" } else { "is" };
     match (rank.progress, &rank.call) {
         (Progress::Unknown, _) => format!("{has} no status record"),
         (Progress::InitFailed, _) => format!("{has} failed in PMI_Init"),
+        _ if awaited == MpiCall::Finalize => format!("{has} not called MPI_Finalize"),
+        (Progress::NoInit, None) if awaited == MpiCall::Init => format!("{has} not called MPI_Init"),
+        (Progress::Initialized, _) if awaited == MpiCall::Init => format!("{is} in MPI_Init"),
         (Progress::NoInit, None) => format!("{has} not called PMI_Init"),
         (Progress::NoInit, Some(call)) => format!("{is} in `pmishim run`'s own {}", call.function),
         (Progress::Finalized, _) => format!("{has} called PMI_Finalize"),
@@ -102,7 +120,7 @@ fn progress_words(rank: &RankStatus, is_plural: bool) -> String {
 }
 
 /// The causes of all ranks in `nodes`. The rarest come first: the others may be its consequences.
-pub fn group(nodes: &[NodeStatus]) -> Vec<Cause> {
+pub fn group(nodes: &[NodeStatus], awaited: MpiCall) -> Vec<Cause> {
     // More than can be shown or traced. It keeps the search short.
     const MOST_CAUSES: usize = 64;
     let mut causes: Vec<Cause> = Vec::new();
@@ -110,14 +128,17 @@ pub fn group(nodes: &[NodeStatus]) -> Vec<Cause> {
         for rank in &node.ranks {
             if let Some(cause) = causes.iter_mut().find(|cause| cause.covers(rank)) {
                 cause.ranks.push(rank.rank);
+                cause.pids.extend(rank.pid.filter(|_| cause.ranks.len() <= PIDS_SHOWN));
                 cause.is_on_one_host &= cause.host == node.host;
             } else if causes.len() < MOST_CAUSES {
                 let host = node.host.clone();
                 causes.push(Cause {
                     ranks: vec![rank.rank],
+                    pids: Vec::from_iter(rank.pid),
                     first: rank.clone(),
                     host,
                     is_on_one_host: true,
+                    awaited,
                 });
             }
         }
@@ -159,10 +180,13 @@ mod tests {
                 ..Default::default()
             });
         }
-        let text = lines(&group(std::slice::from_ref(&node)), 10_000);
+        let text = lines(&group(std::slice::from_ref(&node), MpiCall::NoMpi), 10_000);
         assert!(text.starts_with("\nrank 5000 (pid 9, ./app) has not called PMI_Init: blocked on 5000\n"));
         assert!(text.ends_with("\nand 9992 ranks with other causes, which `pmishim status` shows"));
         node.ranks.truncate(5000);
-        assert_eq!(lines(&group(&[node]), 5000), "\nranks 0-4999 (./app) have not called PMI_Init: sleeping");
+        assert_eq!(
+            lines(&group(&[node], MpiCall::NoMpi), 5000),
+            "\nranks 0-4999 (pids 9 9 9 9 ..., ./app) have not called PMI_Init: sleeping"
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! Which of a node's ranks are late for what others wait for.
 
-use super::node_status::{NodeStatus, Progress, RankStatus};
+use crate::model::status::{NodeStatus, Progress, RankStatus};
 
 /// What every rank has to reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::launcher::{OWN, slurm};
 use crate::model::layout::Layout;
 use crate::model::ranks::RankSet;
+use crate::model::status::NodeStatus;
 use crate::model::text::counted;
 
 const HOSTS_SHOWN: usize = 12;
@@ -18,6 +19,14 @@ pub struct NodeRanks {
     pub host: Option<String>,
 }
 
+impl NodeRanks {
+    /// `some` holds some of the `count` ranks of its node.
+    pub fn of(some: &NodeStatus, count: usize) -> Self {
+        let host = Some(some.host.replace('\n', "\\n"));
+        Self { ranks: some.numbers(), is_whole_node: some.ranks.len() == count, host }
+    }
+}
+
 /// Where the job's ranks are, kept at hand.
 pub struct Hosts {
     pub layout: Layout,
@@ -28,7 +37,7 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub(crate) fn by_node(&self, ranks: &[u32]) -> Vec<NodeRanks> {
+    pub fn by_node(&self, ranks: &[u32]) -> Vec<NodeRanks> {
         let slurms_names = of_slurm_step(&self.job);
         let names = slurms_names.as_ref().unwrap_or(&self.names);
         let mut nodes = Vec::new();
@@ -79,17 +88,9 @@ pub(crate) fn describe(mut nodes: Vec<NodeRanks>) -> String {
     places.join(", ")
 }
 
-/// For ranks whose nodes are unknown.
-pub(crate) fn unplaced(ranks: &[u32]) -> Vec<NodeRanks> {
-    if ranks.is_empty() {
-        return Vec::new();
-    }
-    vec![NodeRanks { ranks: ranks.to_vec(), is_whole_node: false, host: None }]
-}
-
 /// The hosts of the job `name`, if it is a step of Slurm's, in the order in which its layout numbers them.
 fn of_slurm_step(name: &[u8]) -> Option<Vec<String>> {
-    if name == slurm::step(OWN)?.to_string().as_bytes() { slurm::step_hosts(OWN) } else { None }
+    if slurm::named_job(OWN, name) { slurm::step_hosts(OWN) } else { None }
 }
 
 /// A command that shows the ranks of every node.

@@ -1,66 +1,39 @@
 //! Finds the ranks that others are waiting for, and says what they are doing.
 //!
 //! A [`NodeStatus`] describes one node's ranks, from their status records and from /proc. It is made on that
-//! node, by [`NodeStatus::of`] and [`NodeStatus::inspect`], and reaches others through [`remote`]. A [`Goal`]
-//! picks the late ranks from it, and [`causes`] puts them into words.
+//! node, by [`NodeStatus::of`] and [`NodeStatus::inspect`]. A [`Goal`] picks the late ranks from it, and `causes`
+//! puts them into words.
 
 pub(crate) mod causes;
 mod goal;
 pub mod hosts;
 mod node_status;
 mod processes;
-pub mod remote;
-mod responder;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::goal::{Goal, is_held_in_start_up};
+pub use self::goal::Goal;
+pub(crate) use self::goal::is_held_in_start_up;
 use self::hosts::Hosts;
-pub use self::node_status::{NodeStatus, Progress, RankStatus};
-use self::responder::Responder;
+use crate::model::status::{NodeStatus, Progress};
 use crate::node::Node;
-use crate::node::shared_dir::SharedDir;
 use crate::node::status::Recorder;
-use crate::settings::Settings;
 
 /// What a rank knows about the others, also before init has succeeded.
 pub struct Finder {
-    settings: Arc<Settings>,
     pub status: Arc<Recorder>,
     node: Mutex<Option<Arc<Node>>>,
     hosts: Mutex<Option<Arc<Hosts>>>,
-    responder: Mutex<Option<Responder>>,
 }
 
 impl Finder {
-    pub fn new(settings: Arc<Settings>, status: Arc<Recorder>) -> Self {
-        Self {
-            settings,
-            status,
-            node: Mutex::default(),
-            hosts: Mutex::default(),
-            responder: Mutex::default(),
-        }
+    pub fn new(status: Arc<Recorder>) -> Self {
+        Self { status, node: Mutex::default(), hosts: Mutex::default() }
     }
 
-    /// With `PMISHIM_SHARED_DIR`, answers the questions of other nodes from now on.
-    pub fn start(self: &Arc<Self>) {
-        if self.settings.shared_dir.is_none() {
-            return;
-        }
-        match Responder::start(self.clone(), remote::poll_period(&self.settings)) {
-            Ok(responder) => *self.responder.lock() = Some(responder),
-            Err(error) => log::info!("this rank answers no questions about its node: {error}"),
-        }
-    }
-
-    pub fn stop(&self) {
-        let responder = self.responder.lock().take();
-        if let Some(responder) = responder {
-            responder.stop();
-        }
+    pub fn forget_node(&self) {
         *self.node.lock() = None;
     }
 
@@ -94,11 +67,5 @@ impl Finder {
             }
         }
         Some(status)
-    }
-
-    /// Where the job's nodes meet. `None` without `PMISHIM_SHARED_DIR`, or while the job has no name.
-    pub fn shared_dir(&self) -> Option<SharedDir> {
-        let root = self.settings.shared_dir.as_ref()?;
-        remote::place_of(root, &self.status.own_record()?)
     }
 }

@@ -1,62 +1,13 @@
-//! What is known about each rank of one node, in a form that can be sent to another.
+//! Finds out about each rank of this node, from the status records and from /proc.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::processes::{self, Tasks};
-use crate::node::status::{BlockingCall, Ending, LocalJob, Record, Stage};
+use crate::model::status::{NodeStatus, Progress, RankStatus};
+use crate::node::status::{Ending, LocalJob, Record, Stage};
 use crate::observe::inspect::{self, State};
 use crate::sys::process_id::ProcessId;
 use crate::sys::task;
-
-/// How far a rank's program has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Progress {
-    /// It has no record that can be seen, and may need none.
-    #[default]
-    Unknown,
-    /// It has not called PMI_Init. Under `pmishim run` that goes for the program.
-    NoInit,
-    InInit,
-    InitFailed,
-    Initialized,
-    Finalized,
-}
-
-/// Its texts are not yet safe to print.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RankStatus {
-    pub rank: u32,
-    pub progress: Progress,
-    pub has_record: bool,
-    /// These four are the record's.
-    pub session: u32,
-    pub barriers_reached: u32,
-    pub barriers_passed: u32,
-    #[serde(with = "call_as_tuple")]
-    pub call: Option<BlockingCall>,
-    /// The program, or once inspected the child for which it waits. `None` if it cannot be seen.
-    pub pid: Option<u32>,
-    /// Empty if it is unknown.
-    pub command: String,
-    pub has_ended: bool,
-    pub is_stopped: bool,
-    /// What it is doing or how it ended, in words, and as one word for programs. Empty if it is unknown.
-    pub state: String,
-    pub kind: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NodeStatus {
-    pub host: String,
-    /// The job's name, or during init the launcher's name for it.
-    pub job: Option<Vec<u8>>,
-    pub backend: Option<String>,
-    pub size: Option<u32>,
-    /// In order.
-    pub ranks: Vec<RankStatus>,
-}
 
 impl RankStatus {
     fn recorded(record: &Record) -> Self {
@@ -124,9 +75,10 @@ impl RankStatus {
         status
     }
 
-    fn set_state(&mut self, state: &State) {
+    pub(crate) fn set_state(&mut self, state: &State) {
         self.has_ended |= state.has_ended();
         self.is_stopped |= state.is_stopped();
+        self.is_working = state.is_working();
         self.state = state.to_string();
         self.kind = state.kind().to_owned();
     }
@@ -172,14 +124,6 @@ impl NodeStatus {
         Self { host: job.host.clone(), job: name, backend: job.backend.clone(), size: job.size, ranks }
     }
 
-    pub fn rank(&self, rank: u32) -> Option<&RankStatus> {
-        self.ranks.iter().find(|status| status.rank == rank)
-    }
-
-    pub fn numbers(&self) -> Vec<u32> {
-        self.ranks.iter().map(|status| status.rank).collect()
-    }
-
     /// Asks /proc what each rank is doing, which takes 50 ms or more. Only for the caller's own node.
     pub fn inspect(&mut self) {
         let pids: Vec<u32> = self.ranks.iter().filter_map(|status| status.pid).collect();
@@ -208,42 +152,4 @@ fn find_tasks(job: &LocalJob) -> Tasks {
         }
     }
     Tasks::default()
-}
-
-/// Sends a call as its function, detail and age.
-mod call_as_tuple {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    use crate::node::status::BlockingCall;
-
-    pub fn serialize<S: Serializer>(call: &Option<BlockingCall>, output: S) -> Result<S::Ok, S::Error> {
-        call.as_ref().map(|call| (&call.function, &call.detail, call.age)).serialize(output)
-    }
-
-    pub fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<Option<BlockingCall>, D::Error> {
-        Ok(Option::deserialize(input)?.map(|(function, detail, age)| BlockingCall { function, detail, age }))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_status_arrives_as_it_was_sent() {
-        let call = BlockingCall { function: "f".into(), detail: "a\tb".into(), age: Duration::from_secs(2) };
-        let mut ranks = Vec::new();
-        for (rank, progress) in [(0, Progress::NoInit), (1, Progress::Finalized)] {
-            let mut status = RankStatus { rank, progress, pid: Some(7), ..RankStatus::default() };
-            status.set_state(&State::Stopped);
-            status.call = Some(call.clone());
-            ranks.push(RankStatus { session: 1, barriers_reached: 3, barriers_passed: 2, ..status });
-        }
-        let job = Some(b"\xff".to_vec());
-        let node =
-            NodeStatus { host: "n\n1".into(), job, backend: Some("wire".into()), size: Some(9), ranks };
-        let text = serde_json::to_string(&node).unwrap();
-        assert_eq!(serde_json::from_str::<NodeStatus>(&text).unwrap(), node);
-        assert!(serde_json::from_str::<NodeStatus>(&text.replace("\"session\":1,", "")).is_err());
-    }
 }

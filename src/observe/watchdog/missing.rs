@@ -22,7 +22,7 @@ pub struct Inquiry<'a> {
 impl<'a> Inquiry<'a> {
     pub fn about(wait: &'a Wait) -> Option<Self> {
         let job = wait.job.as_deref()?;
-        let barrier = wait.barrier().filter(|_| wait.is_launchers)?;
+        let barrier = wait.barrier()?;
         job.arrived(barrier, &[])?;
         Some(Self { job, barrier })
     }
@@ -59,6 +59,7 @@ impl<'a> Inquiry<'a> {
         Some(Missing { ranks, first_unasked })
     }
 
+    #[cfg(feature = "command")]
     pub fn drop_arrived(&self, unseen: &mut Vec<u32>) {
         self.ask(unseen);
     }

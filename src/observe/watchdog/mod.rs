@@ -3,20 +3,18 @@
 mod missing;
 mod records;
 mod reporters;
-mod speaker;
 mod stall;
 mod start_up;
 mod wait;
 
-use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-pub use self::reporters::reporting_order;
-pub use self::speaker::Speaker;
+#[cfg(feature = "command")]
+pub(super) use self::missing::{Inquiry, LAUNCHER_IS_STUCK};
 use self::stall::{Due, Stall};
 use self::start_up::Look;
 pub use self::wait::{Peers, Scope, Wait};
@@ -45,8 +43,8 @@ struct Shared {
     finder: Arc<Finder>,
     state: Mutex<State>,
     changed: Condvar,
-    /// Tells the node's agent that this process ends the job.
-    ending_notice: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    /// Tells the node's agent that this process ends the job, and with which status.
+    ending_notice: OnceLock<Box<dyn Fn(i32) + Send + Sync>>,
 }
 
 #[derive(Default)]
@@ -69,10 +67,8 @@ struct Thread {
 
 struct WatchedCall {
     id: u64,
-    function: Cow<'static, str>,
+    function: &'static str,
     wait: Wait,
-    /// Whether this process looks at it by itself. Behind `pmishim run` the node's agent says when to.
-    is_own: bool,
     /// Moves forward by the time that the process was stopped.
     since: Instant,
     /// The thread's notes, which it takes out while it reports.
@@ -86,7 +82,7 @@ impl WatchedCall {
             let outcome = if succeeded { "completed after all, in" } else { "failed after" };
             log::warn!(
                 "{} {outcome} {}",
-                self.wait.title(&self.function),
+                self.wait.title(self.function),
                 text::duration(self.since.elapsed())
             );
         }
@@ -96,18 +92,24 @@ impl WatchedCall {
 /// The thread's copy of a call that it is looking at.
 struct SlowCall {
     id: u64,
-    function: Cow<'static, str>,
+    function: &'static str,
     wait: Wait,
     age: Duration,
     is_reported: bool,
 }
 
 impl State {
-    fn add(&mut self, function: impl Into<Cow<'static, str>>, wait: Wait, is_own: bool) -> u64 {
+    fn add(&mut self, function: &'static str, wait: Wait) -> u64 {
         let id = self.next_id;
         self.next_id += 1;
-        let (function, since) = (function.into(), Instant::now());
-        self.calls.push(WatchedCall { id, function, wait, is_own, since, stall: None, is_reported: false });
+        self.calls.push(WatchedCall {
+            id,
+            function,
+            wait,
+            since: Instant::now(),
+            stall: None,
+            is_reported: false,
+        });
         id
     }
 
@@ -135,16 +137,22 @@ impl Watchdog {
         let Some(first_deadline) = self.0.settings.first_deadline() else { return };
         let mut state = self.0.state.lock();
         if self.wake_or_start_thread(&mut state, first_deadline).is_ok() {
-            state.add("start-up", wait, true);
+            state.add("start-up", wait);
         }
     }
 
-    pub fn set_ending_notice(&self, notice: impl Fn() + Send + Sync + 'static) {
+    pub fn set_ending_notice(&self, notice: impl Fn(i32) + Send + Sync + 'static) {
         _ = self.0.ending_notice.set(Box::new(notice));
     }
 
-    pub fn prepare_to_end_job(&self) {
-        self.0.prepare_to_end_job();
+    pub fn prepare_to_end_job(&self, code: i32) {
+        self.0.prepare_to_end_job(code);
+    }
+
+    /// For a wait that the node's agent watches.
+    pub fn unwatched(&self) -> Watch<'_> {
+        const NO_CALL: u64 = u64::MAX;
+        Watch { watchdog: &self.0, id: NO_CALL, _timer: None }
     }
 
     pub fn end_start_up(&self) {
@@ -157,7 +165,7 @@ impl Watchdog {
             self.0.status.reached_barrier(number);
         }
         let mut state = self.0.state.lock();
-        let mut watch = Watch { watchdog: &self.0, id: state.add(function, wait, true), _timer: None };
+        let mut watch = Watch { watchdog: &self.0, id: state.add(function, wait), _timer: None };
         self.0.show_oldest_call(&state);
 
         let Some(first_deadline) = self.0.settings.first_deadline() else { return watch };
@@ -209,8 +217,8 @@ impl Watchdog {
 
 impl Shared {
     fn show_oldest_call(&self, state: &State) {
-        match state.calls.iter().find(|call| call.is_own && call.wait.scope != Scope::StartUp) {
-            Some(call) => self.status.show_call(&call.function, &call.wait.detail, call.since.elapsed()),
+        match state.calls.iter().find(|call| call.wait.scope != Scope::StartUp) {
+            Some(call) => self.status.show_call(call.function, &call.wait.detail, call.since.elapsed()),
             None => self.status.show_no_call(),
         }
     }
@@ -228,7 +236,7 @@ impl Shared {
     fn wait_for_tick(&self, tick: Duration) -> Option<Vec<u64>> {
         let mut state = self.state.lock();
         // Ticking through the application's own work would add noise to it.
-        let is_idle = !state.calls.iter().any(|call| call.is_own);
+        let is_idle = state.calls.is_empty();
         let thread = state.thread.as_mut()?;
         if thread.handle.thread().id() != std::thread::current().id() {
             return None;
@@ -253,9 +261,12 @@ impl Shared {
                 call.since = Instant::now().min(call.since + overslept);
             }
         }
-        Some(state.calls.iter().filter(|call| call.is_own).map(|call| call.id).collect())
+        Some(state.calls.iter().map(|call| call.id).collect())
     }
 
+    /// Says what is due, and ends the job if that is. `None` if the call has ended.
+    ///
+    /// It holds no lock while it looks for missing ranks, which takes seconds.
     fn examine(&self, id: u64) -> Option<()> {
         let mut first_look = self.settings.first_deadline()?;
         let mut state = self.state.lock();
@@ -267,23 +278,9 @@ impl Shared {
         if call.since.elapsed() < first_look {
             return None;
         }
-        drop(state);
-        self.look_into(id, |stall, call| stall.due(call.age, &call.wait))
-    }
-
-    /// Says what is due, and ends the job if that is. `None` if the call has ended.
-    ///
-    /// It holds no lock while it looks for missing ranks, which takes seconds.
-    fn look_into(
-        &self,
-        id: u64,
-        what_is_due: impl FnOnce(&mut Stall, &SlowCall) -> Option<Due>,
-    ) -> Option<()> {
-        let mut state = self.state.lock();
-        let call = state.call(id)?;
         let slow = SlowCall {
             id,
-            function: call.function.clone(),
+            function: call.function,
             wait: call.wait.clone(),
             age: call.since.elapsed(),
             is_reported: call.is_reported,
@@ -295,9 +292,8 @@ impl Shared {
             Some(stall) => stall,
             None => Stall::new(self.settings.clone(), self.identity.clone(), self.finder.clone()),
         };
-        let due = what_is_due(&mut stall, &slow);
+        let due = stall.due(slow.age, &slow.wait);
         if let Some(message) = self.report(&slow, &mut stall, due) {
-            stall.records.clear_shared_dir();
             self.end_job(&message, &slow.wait);
         }
         self.state.lock().call(id)?.stall = Some(stall);
@@ -306,7 +302,7 @@ impl Shared {
 
     /// Returns the last message if the job is to be ended.
     fn report(&self, call: &SlowCall, stall: &mut Stall, due: Option<Due>) -> Option<String> {
-        if call.wait.scope == Scope::StartUp && call.wait.late_here.is_none() {
+        if call.wait.scope == Scope::StartUp {
             match stall.start_up.look(&self.finder, &call.wait, call.age, due.is_some(), call.is_reported) {
                 Look::Pending => {}
                 Look::Skipped | Look::Unclear => return None,
@@ -317,17 +313,17 @@ impl Shared {
             }
         }
         let due = due?;
-        if let Some(finding) = stall.report_from_records(due, &call.function, &call.wait) {
+        if let Some(finding) = stall.report_from_records(due, call.function, &call.wait) {
             self.note_report(call.id)?;
             for cause in &finding.causes {
-                cause.trace(&self.tracer, &call.function, call.wait.barrier());
+                cause.trace(&self.tracer, call.function, call.wait.barrier());
             }
             match due {
                 Due::Report { .. } => log::warn!("{}", finding.text),
                 _ => log::error!("{}", finding.text),
             }
         }
-        let message = stall.report(due, &call.function, &call.wait)?;
+        let message = stall.report(due, call.function, &call.wait)?;
         self.note_report(call.id)?;
         if let Due::Timeout { .. } = due {
             return Some(message);
@@ -352,9 +348,9 @@ impl Shared {
         call.announce_end(true);
     }
 
-    fn prepare_to_end_job(&self) {
+    fn prepare_to_end_job(&self, code: i32) {
         if let Some(notice) = self.ending_notice.get() {
-            notice();
+            notice(code);
         }
         self.status.discard();
     }
@@ -363,7 +359,7 @@ impl Shared {
         let _deadline = KillTimer::start(ENDING_LIMIT);
         log::error!("{message}");
         self.identity.stderr.drain();
-        self.prepare_to_end_job();
+        self.prepare_to_end_job(TIMED_OUT);
         match &wait.job {
             Some(job) => job.end(TIMED_OUT, b"PMISHIM_TIMEOUT ran out"),
             None => sys::process::exit_now(TIMED_OUT),
@@ -395,9 +391,6 @@ impl Watch<'_> {
         let Some(call) = state.call(self.id) else { return };
         let barrier = call.wait.barrier();
         change(&mut call.wait);
-        if !call.is_own {
-            return;
-        }
         if let (Some(number), None) = (barrier, call.wait.barrier()) {
             self.watchdog.status.passed_barrier(number);
         }
@@ -415,9 +408,7 @@ impl Watch<'_> {
         let mut state = self.watchdog.state.lock();
         let index = state.calls.iter().position(|call| call.id == self.id)?;
         let call = state.calls.remove(index);
-        if call.is_own {
-            self.watchdog.show_oldest_call(&state);
-        }
+        self.watchdog.show_oldest_call(&state);
         Some(call)
     }
 }

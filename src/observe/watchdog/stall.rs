@@ -19,9 +19,8 @@ use crate::settings::Settings;
 
 /// The time after `PMISHIM_TIMEOUT` that each round of reporters leaves the one before to end the job.
 const GRACE: Duration = Duration::from_secs(5);
-/// The time after `PMISHIM_TIMEOUT` in which nodes name their late ranks, each by itself or one for all.
+/// The time after `PMISHIM_TIMEOUT` in which nodes name their late ranks.
 const NAMING_TIME: Duration = Duration::from_secs(1);
-const SHARED_NAMING_TIME: Duration = Duration::from_secs(5);
 const ENDING: &str = "ending the job, as PMISHIM_TIMEOUT asks";
 
 #[derive(Clone, Copy)]
@@ -39,7 +38,7 @@ pub struct Stall {
     settings: Arc<Settings>,
     identity: Arc<Identity>,
     priority: Priority,
-    pub records: RecordSearch,
+    records: RecordSearch,
     pub start_up: StartUp,
     rounds_done: u32,
     /// From `PMISHIM_TIMEOUT` to the first attempt to end the job. Set when the time runs out.
@@ -58,7 +57,7 @@ impl Stall {
     pub fn new(settings: Arc<Settings>, identity: Arc<Identity>, finder: Arc<Finder>) -> Self {
         Self {
             priority: Priority::of(identity.place()),
-            records: RecordSearch::new(settings.clone(), finder),
+            records: RecordSearch::new(finder),
             start_up: StartUp::default(),
             settings,
             identity,
@@ -88,7 +87,7 @@ impl Stall {
         Some(Due::Report { round, age: due_at })
     }
 
-    pub fn due_after(&mut self, limit: Duration, age: Duration, wait: &Wait) -> Option<Due> {
+    fn due_after(&mut self, limit: Duration, age: Duration, wait: &Wait) -> Option<Due> {
         let Some(naming_time) = self.naming_time else {
             self.naming_time = Some(self.time_to_name_ranks(wait));
             return Some(Due::LastReport { age: limit });
@@ -103,8 +102,6 @@ impl Stall {
     fn time_to_name_ranks(&self, wait: &Wait) -> Duration {
         if self.priority.size == 1 || self.records.goal(wait).is_none() {
             Duration::ZERO
-        } else if self.settings.shared_dir.is_some() {
-            SHARED_NAMING_TIME
         } else if Inquiry::about(wait).is_some() {
             // Asking the launcher takes as long.
             Duration::ZERO
@@ -135,9 +132,6 @@ impl Stall {
                 if wait.scope == Scope::StartUp || !self.is_reporter(round, &title, wait) {
                     return None;
                 }
-                if self.records.goal(wait).is_some() && self.is_left_to_shared_dir(wait) {
-                    return None;
-                }
                 Some(heading(due, &title) + &self.cause(wait)?)
             }
             Due::LastReport { .. } => None,
@@ -153,10 +147,6 @@ impl Stall {
                 }
             }
         }
-    }
-
-    fn is_left_to_shared_dir(&self, wait: &Wait) -> bool {
-        self.records.has_shared_dir() && self.records.late_here(wait).is_some_and(|here| !here.is_only_node)
     }
 
     /// `None` if this node's report from records has said it all.

@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use super::wait::Wait;
-use crate::observe::late::{self, Finder, Progress};
+use crate::model::status::Progress;
+use crate::observe::late::{self, Finder};
 
 /// How often a rank looks in vain for ranks of which nothing is known.
 const MOST_BLIND_LOOKS: u32 = 3;

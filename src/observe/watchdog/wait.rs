@@ -1,7 +1,8 @@
 //! What a call is waiting for.
 
-use std::borrow::Cow;
 use std::sync::Arc;
+
+use crate::observe::late::hosts::{self, NodeRanks};
 
 #[derive(Clone)]
 pub struct Wait {
@@ -10,15 +11,11 @@ pub struct Wait {
     pub backend: &'static str,
     pub scope: Scope,
     /// The likely cause, and what to try.
-    pub advice: Cow<'static, str>,
+    pub advice: &'static str,
     /// `None` until the job has been joined.
     pub job: Option<Arc<dyn Peers>>,
     /// In a group's barrier, the ranks that are known not to have reached it, sorted.
     pub missing_members: Vec<u32>,
-    /// The node's late ranks, where its agent knows them. Otherwise the status records tell.
-    pub late_here: Option<Vec<u32>>,
-    /// Whether the launcher can be asked about a barrier. It hears nothing of one that an agent passes by itself.
-    pub is_launchers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,24 +37,19 @@ pub trait Peers: Send + Sync {
     fn announce_held(&self);
     /// Which of `ranks` have announced that.
     fn held(&self, ranks: &[u32]) -> Vec<u32>;
-    /// `ranks`, which are sorted, with their hosts, as in `5-6 on n3`.
-    fn locate(&self, ranks: &[u32]) -> String;
+    /// `ranks`, which are sorted, by their nodes.
+    fn nodes_of(&self, ranks: &[u32]) -> Vec<NodeRanks>;
+    /// The same in words, as in `5-6 on n3`.
+    fn locate(&self, ranks: &[u32]) -> String {
+        hosts::describe(self.nodes_of(ranks))
+    }
     /// Ends the whole job, this process included.
     fn end(&self, code: i32, message: &[u8]) -> !;
 }
 
 impl Wait {
     pub fn new(backend: &'static str, scope: Scope, advice: &'static str) -> Self {
-        Self {
-            detail: String::new(),
-            backend,
-            scope,
-            advice: advice.into(),
-            job: None,
-            missing_members: Vec::new(),
-            late_here: None,
-            is_launchers: true,
-        }
+        Self { detail: String::new(), backend, scope, advice, job: None, missing_members: Vec::new() }
     }
 
     pub fn barrier(&self) -> Option<u32> {

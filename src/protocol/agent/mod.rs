@@ -8,6 +8,7 @@
 
 mod caller;
 mod request;
+mod survey;
 mod wrapper;
 
 use std::io::{self, BufRead, Read};
@@ -17,11 +18,13 @@ use serde::de::DeserializeOwned;
 
 pub use self::caller::Caller;
 pub use self::request::{
-    Abort, Datum, FromClient, Function, Host, Interface, LinkRequest, NodeFacts, Request, Response, ToClient,
+    Abort, Audience, Datum, FromClient, Function, Host, Interface, NameRequest, NodeFacts, Request, Response,
+    ToClient, WrapperRequest, has_ended,
 };
+pub use self::survey::{Inspection, MpiCall, NodeAnswer, StatusRequest, Survey};
 pub use self::wrapper::{
-    Arrival, CallOutcome, CallRecord, Ending, FromWrapper, JobInfo, Order, Progress, Protocol, RankInfo,
-    Stage, StallKind, StallReport,
+    Arrival, CallOutcome, CallRecord, Ending, FromWrapper, JobInfo, Linking, Order, Progress, Protocol,
+    RankInfo, Stage, StallKind, StallReport,
 };
 use super::wire1::{self, Message};
 
@@ -29,8 +32,16 @@ pub const COMMAND: &str = "pmishim";
 /// In the server's `maxes`. Its value is the version of these messages, and a library that knows another
 /// speaks plain PMI-1.
 pub const OFFER_FIELD: &str = "pmishim_requests";
-pub const VERSION: &str = "2";
+pub const VERSION: &str = "3";
+/// Begins each published name whose port is an agent's card, with its secret.
+pub const CARD_PREFIX: &str = "pmishim-card";
+/// The root's card in the job's first exchange. No user's key begins with a NUL.
+pub const CARD_KEY: &[u8] = b"\0pmishim-card";
 const HEADING_LIMIT: usize = 64;
+
+pub fn is_name_of_card(name: &[u8]) -> bool {
+    name == CARD_KEY || name.starts_with(CARD_PREFIX.as_bytes())
+}
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     let body = postcard::to_stdvec(message).expect("every message can be serialised");

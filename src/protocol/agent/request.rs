@@ -1,10 +1,12 @@
 //! What a rank's program can ask of the agent, whichever protocol it speaks.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::error::{Error, Result};
+use super::survey::{Inspection, MpiCall, NodeAnswer};
+use crate::model::error::{Error, Result, Status};
 use crate::model::job::Spawn;
 
 /// Keys are as the store holds them, with their space in them.
@@ -40,12 +42,59 @@ pub enum Request {
     AwaitAttribute {
         name: Vec<u8>,
     },
-    Link(LinkRequest),
+    Name(NameRequest),
+    /// A lookup that waits until the service is published, or for `limit`.
+    AwaitName {
+        service: Vec<u8>,
+        limit: Duration,
+    },
+    /// What a rank of another node has committed to its PMIx server of this `generation`.
+    RankData {
+        rank: u32,
+        generation: u32,
+    },
+    /// For `PMI2_Job_Connect`.
+    Connect {
+        job: Vec<u8>,
+    },
+    /// A barrier of `count` ranks of any jobs, among which this one has `place`. It gives the objects of all, in order.
+    MeetJobs {
+        name: String,
+        place: u32,
+        count: u32,
+        object: Vec<u8>,
+    },
+    Wrapper(WrapperRequest),
 }
 
-/// What only the rank's link to the launcher can do. Each stands for the session's method of that name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum LinkRequest {
+pub enum NameRequest {
+    Publish { service: Vec<u8>, port: Vec<u8> },
+    Unpublish { service: Vec<u8> },
+    Lookup { service: Vec<u8> },
+}
+
+impl NameRequest {
+    pub fn service(&self) -> &[u8] {
+        let (Self::Publish { service, .. } | Self::Unpublish { service } | Self::Lookup { service }) = self;
+        service
+    }
+}
+
+/// Who is to find an agent's card.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Audience {
+    /// The job's other agents, in the launcher's name service.
+    OwnJob,
+    /// Jobs that connect to this one, by its id.
+    ConnectedJobs,
+    /// The other members of the meeting of this name.
+    Meeting(String),
+}
+
+/// What only a rank's wrapper can do, since it has the session with the launcher and is the program's parent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum WrapperRequest {
     /// `puts` are [records](crate::model::record).
     Barrier {
         puts: Vec<u8>,
@@ -55,7 +104,6 @@ pub enum LinkRequest {
         tag: Vec<u8>,
         object: Vec<u8>,
     },
-    HasGroupBarriers,
     Get {
         key: Vec<u8>,
         owner: Option<u32>,
@@ -74,24 +122,20 @@ pub enum LinkRequest {
     NodeFacts,
     Mapping,
     Hosts,
-    Publish {
-        service: Vec<u8>,
-        port: Vec<u8>,
-    },
-    Unpublish {
-        service: Vec<u8>,
-    },
-    Lookup {
-        service: Vec<u8>,
-    },
+    /// The response is [`Response::Unserved`] if the job's names need links.
+    Name(NameRequest),
+    /// Then this does the rest, in `PMISHIM_SHARED_DIR`.
+    SharedName(NameRequest),
     /// For PMI-2, the response is the id by which this job can connect to the new one.
     Spawn {
         spawn: Spawn,
         interface: Interface,
     },
     IdFromParent,
+    /// The agent's `card` lets that job read this one's keys.
     Connect {
         job: Vec<u8>,
+        card: Vec<u8>,
     },
     Disconnect {
         job: Vec<u8>,
@@ -100,25 +144,37 @@ pub enum LinkRequest {
         job: Vec<u8>,
         key: Vec<u8>,
     },
-    MeetJobs {
+    OfferCard {
+        audience: Audience,
+        card: Vec<u8>,
+    },
+    WithdrawCard(Audience),
+    /// The root's, from the launcher's name service or else from the first exchange.
+    FindCard {
+        is_in_exchange: bool,
+    },
+    /// Finds the agent that has place 0 in a meeting of jobs, and waits there.
+    VisitMeeting {
         name: String,
         place: u32,
-        count: u32,
         object: Vec<u8>,
     },
-    IsPmiUsedElsewhere,
+    FindMpiCall,
+    Inspect(Inspection),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Response {
     Done,
-    Flag(bool),
+    Unserved,
     /// `None` if it is absent.
     Value(Option<Vec<u8>>),
     Values(Vec<Vec<u8>>),
     /// Empty if the launcher does not say where ranks run.
     Hosts(Vec<Host>),
     NodeFacts(NodeFacts),
+    MpiCall(MpiCall),
+    NodeAnswer(NodeAnswer),
 }
 
 impl Response {
@@ -137,6 +193,11 @@ impl Response {
     pub fn unexpected() -> Error {
         Error::failed("the node's agent has answered another request")
     }
+}
+
+/// For a call in the name of that rank.
+pub fn has_ended(rank: u32) -> Error {
+    Error::quiet(Status::Fail, format!("rank {rank} has ended"))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -243,6 +304,8 @@ pub enum FromClient {
     Broken { code: i32, reason: String },
     /// A rank has left a fence that others are in. Its own end may tell more.
     Deserted { reason: String },
+    /// What the agent has asked the PMIx server for.
+    RankData { fetch: u64, data: Option<Vec<u8>> },
     /// For the user, from the PMIx server.
     Warning { rank: u32, message: String },
 }

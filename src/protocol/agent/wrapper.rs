@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::request::{Abort, Datum, Function, LinkRequest, Response};
+use super::request::{Abort, Datum, Function, Host, Response, WrapperRequest};
+use super::survey::{MpiCall, Survey};
 use crate::model::error::{Error, Result};
+use crate::model::ranks::RankSet;
 
 #[derive(Serialize, Deserialize)]
 pub enum FromWrapper {
@@ -21,13 +23,17 @@ pub enum FromWrapper {
     },
     /// The program has connected to the launcher's own PMIx server.
     ConnectedToLauncher,
+    SpokeToLauncher,
+    LeftLauncher,
+    /// The program has connected, and the launcher has not said where the job's ranks are.
+    AwaitsPlacement,
     Responded {
         call: u64,
         result: Result<Response>,
     },
     ProgramEnded(Ending),
-    /// The wrapper is about to exit, and the launcher to end the job.
-    EndingJob,
+    /// The wrapper is about to exit with this status, and the job to end.
+    EndingJob(i32),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -49,12 +55,42 @@ pub struct JobInfo {
     pub local_size: u32,
     /// If not, a key that the launcher reports absent may be there at the next try.
     pub is_sure_of_absence: bool,
+    /// Whether the launcher has barriers among any of the ranks.
+    pub has_group_barriers: bool,
+    /// Whether its parent may want to read its keys.
+    pub has_id_from_parent: bool,
+    pub linking: Linking,
+}
+
+/// How the job's agents can find each other.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Linking {
+    /// The same on all nodes, and different for each job.
+    pub identity: Vec<u8>,
+    /// Where the root should be, if the launcher says.
+    pub first_host: Option<String>,
+    pub has_name_service: bool,
+    /// Counted from 0. It may be a guess, since it only keeps most nodes quiet when they have no link.
+    pub node_number: u32,
+    /// Set if not even the launcher's variables say how many ranks this node has.
+    pub is_node_unknown: bool,
+    /// Set if the launcher has no PMI, so that links carry everything: how long a program waits for the job's
+    /// other `pmishim run` to come.
+    pub arrival_limit: Option<Duration>,
+}
+
+impl Linking {
+    pub fn replaces_launcher(&self) -> bool {
+        self.arrival_limit.is_some()
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RankInfo {
     pub number: u32,
     pub has_joined: bool,
+    /// Whether its agent is the root of the job's.
+    pub is_first: bool,
     /// `None` if the launcher does not say.
     pub appnum: Option<u32>,
     pub is_traced: bool,
@@ -93,6 +129,22 @@ impl Ending {
             None => self.status().code().unwrap_or(1),
         }
     }
+
+    /// Why the job ends. A victim's words would bury the cause, which has been given elsewhere.
+    pub fn explained(self, words: String) -> Option<String> {
+        if self.is_victim { None } else { Some(words) }
+    }
+
+    pub fn without_pmi(self, ranks: &RankSet) -> Option<String> {
+        let (ranks, status) = (ranks.named(), self.status());
+        self.explained(format!(
+            "the program of {ranks} ended ({status}) without calling PMI, so other ranks could wait for ever"
+        ))
+    }
+
+    pub fn without_entering(self, rank: u32, barrier: &str) -> Option<String> {
+        self.explained(format!("rank {rank} ended ({}) without entering {barrier}", self.status()))
+    }
 }
 
 /// How far a rank's program has come.
@@ -110,10 +162,13 @@ pub enum Order {
     /// Start the program. It can keep the files of its MPI in this folder.
     Start {
         folder: Option<OsString>,
+        /// For the status record.
+        status_socket: Option<String>,
     },
-    Link {
+    Placement(Vec<Host>),
+    Ask {
         call: u64,
-        request: LinkRequest,
+        request: WrapperRequest,
     },
     /// These two go into the rank's status record.
     Stage(Stage),
@@ -123,9 +178,7 @@ pub enum Order {
         is_warning: bool,
         message: String,
     },
-    /// Tell other nodes that this rank waits for a neighbour, so that they do not blame it.
-    AnnounceHeld,
-    /// Speak for the node.
+    /// Speak for the job.
     Stalled(StallReport),
     StallEnded {
         call: u64,
@@ -176,17 +229,22 @@ pub struct StallReport {
     pub age: Duration,
     /// How many reports came before. `None` if `PMISHIM_TIMEOUT` has run out.
     pub round: Option<u32>,
-    /// The ranks of this node that it waits for. `None` if it may wait for one that the agent has not met.
-    pub late: Option<Vec<u32>>,
+    /// Where the waiting program is.
+    pub mpi_call: MpiCall,
+    /// The late ranks.
+    pub survey: Survey,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StallKind {
     StartUp,
-    /// Only one that the launcher carries can wait for another node.
+    /// The launcher can be asked only about one that it carries.
     Barrier {
         number: u32,
         is_launchers: bool,
     },
+    /// With its members.
+    Group(RankSet),
+    MpiFinalize,
     Other,
 }

@@ -132,11 +132,6 @@ impl Kvs {
         stored
     }
 
-    /// The puts that the next barrier will carry, as records.
-    pub fn outgoing(&self) -> Vec<u8> {
-        self.state.read().puts.outgoing().to_vec()
-    }
-
     pub fn barriers_started(&self) -> u32 {
         self.state.read().started
     }

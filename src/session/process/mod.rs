@@ -1,5 +1,6 @@
 //! A process and its one session at a time: init, finalize and abort.
 
+#[cfg(feature = "command")]
 mod wrapper;
 
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use super::peers::JobHandle;
 use super::{Session, not_initialized};
 use crate::backend::provider::History;
-use crate::backend::select::{self, Failure};
+use crate::backend::select::{self, Chosen, Failure};
 use crate::backend::table;
 use crate::launcher;
 use crate::model::error::{Error, Result};
@@ -94,6 +95,14 @@ impl Process {
 
     /// Joins the job. A second call changes nothing.
     pub fn init(&self, call: &Call<'_>) -> Result<()> {
+        self.init_with(call, |history, watch| select::connect(&self.observer, history, watch))
+    }
+
+    fn init_with(
+        &self,
+        call: &Call<'_>,
+        connect: impl FnOnce(&History, &Watch<'_>) -> Result<Chosen, Failure>,
+    ) -> Result<()> {
         const ADVICE: &str = "The file system that holds the launcher's files may be slow";
         let mut life_cycle = self.life_cycle.lock();
         if let Some(error) = &life_cycle.failure {
@@ -115,7 +124,7 @@ impl Process {
         }
 
         let watch = call.blocking(Wait::new("choosing a back end", Scope::Node, ADVICE));
-        let joined = self.join(&life_cycle.history, &watch);
+        let joined = connect(&life_cycle.history, &watch).and_then(|chosen| self.join(chosen));
         watch.end(joined.is_ok());
         if joined.is_err() {
             status.set_stage(Stage::InitFailed);
@@ -145,7 +154,6 @@ impl Process {
 
     fn begin_record(&self) {
         self.observer.status.open(self.observer.identity.place());
-        self.observer.finder.start();
     }
 
     fn watch_start_up(&self, session: &Session) {
@@ -162,13 +170,12 @@ impl Process {
     /// Leaves no thread of ours behind.
     pub fn end_record(&self) {
         self.observer.watchdog.stop();
-        self.observer.finder.stop();
+        self.observer.finder.forget_node();
         self.observer.status.close();
     }
 
-    fn join(&self, history: &History, watch: &Watch<'_>) -> Result<Session, Failure> {
+    fn join(&self, chosen: Chosen) -> Result<Session, Failure> {
         let Observer { identity, tracer, status, finder, .. } = &self.observer;
-        let chosen = select::connect(&self.observer, history, watch)?;
         let job = chosen.backend.job();
         identity.set_place(job.rank, job.size);
         self.has_joined.store(true, Ordering::Release);
@@ -176,7 +183,6 @@ impl Process {
         tracer.joined(&job.name, chosen.name, chosen.file.as_deref());
         let session = Session::new(chosen, &self.observer, self.is_closing.clone()).map_err(Failure::Init)?;
         if session.backend().is_behind_run() {
-            finder.stop();
             status.withdraw();
         } else {
             status.joined(&session.job, session.backend_name(), &session.node);
@@ -251,7 +257,7 @@ impl Process {
     /// Ends the job with `code`, and prints nothing.
     pub fn end_job(&self, code: i32, message: &[u8]) -> ! {
         let _deadline = begin_ending();
-        self.observer.watchdog.prepare_to_end_job();
+        self.observer.watchdog.prepare_to_end_job(exit_status(code));
         let job = self.job.lock().clone();
         match job {
             Some(job) => job.end(exit_status(code), message),

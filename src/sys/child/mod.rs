@@ -2,7 +2,6 @@
 //! stops and continues with us, and does not outlive us.
 
 mod sibling;
-mod signal_queue;
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
@@ -15,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 
 use self::sibling::Sibling;
-use self::signal_queue::{Signal, SignalQueue};
+use super::signal_queue::{Signal, SignalQueue};
 use super::signals::SignalSet;
 use super::startup::InheritedSignals;
 

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::process::{self, Pid, WaitOptions};
 
-use super::signal_queue::{Signal, SignalQueue};
+use crate::sys::signal_queue::{Signal, SignalQueue};
 
 /// In place of a signal's number: all that arrived before the question has been reported.
 const UP_TO_DATE: u32 = 0;

@@ -136,22 +136,33 @@ impl Server {
         }
     }
 
-    /// What those of `ranks` that have committed data have put for other nodes.
-    pub fn committed_data(&self, ranks: &[u32]) -> Vec<(u32, Vec<u8>)> {
-        type Answers = Queue<(u32, Vec<u8>)>;
+    /// Gives `take` what `rank` has put for other nodes, on libpmix's thread, once the rank has committed.
+    pub fn request_data(&self, rank: u32, take: impl FnOnce(Option<Vec<u8>>) + Send + 'static) {
+        type Taker = Box<dyn FnOnce(Option<Vec<u8>>) + Send>;
         unsafe extern "C" fn done(status: c_int, data: *const u8, size: usize, request: *mut c_void) {
             // SAFETY: this is the box that was given up below, and it comes back at most once.
-            let (rank, answers) = *unsafe { Box::from_raw(request.cast::<(u32, Answers)>()) };
-            if status == types::SUCCESS && !data.is_null() {
-                // SAFETY: the data is as long as stated.
-                answers.push((rank, unsafe { slice::from_raw_parts(data, size) }.to_vec()));
+            let take = unsafe { Box::from_raw(request.cast::<Taker>()) };
+            if status != types::SUCCESS || data.is_null() {
+                return take(None);
+            }
+            // SAFETY: the data is as long as stated.
+            take(Some(unsafe { slice::from_raw_parts(data, size) }.to_vec()));
+        }
+        let request = Box::into_raw(Box::new(Box::new(take) as Taker)).cast();
+        // SAFETY: libpmix copies the proc, and the request lives until it calls back. It never does if it fails here.
+        unsafe {
+            if self.functions.PMIx_server_dmodex_request(&self.proc(rank), done, request).check().is_err() {
+                done(types::ERROR, ptr::null(), 0, request);
             }
         }
-        let answers = Answers::default();
+    }
+
+    /// The same for those of `ranks` that have committed by now.
+    pub fn committed_data(&self, ranks: &[u32]) -> Vec<(u32, Vec<u8>)> {
+        let answers = Queue::default();
         for &rank in ranks {
-            let request = Box::into_raw(Box::new((rank, answers.clone()))).cast();
-            // SAFETY: libpmix copies the proc, and the request lives until it calls back.
-            _ = unsafe { self.functions.PMIx_server_dmodex_request(&self.proc(rank), done, request) };
+            let answers = answers.clone();
+            self.request_data(rank, move |data| data.into_iter().for_each(|data| answers.push((rank, data))));
         }
         // No answer comes for a rank that has not committed. This call returns after the others have.
         // SAFETY: the call blocks, so its arguments outlive it.

@@ -4,6 +4,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::slice;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use super::arguments::{Application, Peer, Published};
 use super::replies::{
@@ -59,6 +60,8 @@ pub enum Upcall {
     Lookup {
         rank: u32,
         keys: Vec<Vec<u8>>,
+        /// How long to wait for keys that are not published yet.
+        wait: Duration,
         reply: LookupReply,
     },
     Unpublish {
@@ -234,8 +237,8 @@ pub(super) unsafe extern "C" fn publish(
 pub(super) unsafe extern "C" fn lookup(
     proc: &Proc,
     keys: *const *const c_char,
-    _: Array<Info>,
-    _: usize,
+    infos: Array<Info>,
+    count: usize,
     callback: LookupCallback,
     state: *mut c_void,
 ) -> c_int {
@@ -244,7 +247,19 @@ pub(super) unsafe extern "C" fn lookup(
     if keys.iter().any(|key| key.len() > 511) {
         return types::ERR_BAD_PARAM;
     }
-    hand_on(Upcall::Lookup { rank: proc.rank, keys, reply: Reply { callback, state } })
+    let (mut waits, mut limit) = (false, Duration::MAX);
+    // SAFETY: the array came with its length.
+    for info in unsafe { infos.items(count) } {
+        // SAFETY: libpmix has filled the value.
+        match (until_nul(&info.key), unsafe { Value::copy(&info.value) }) {
+            // It is a flag for some clients, and for others a count of keys, where 0 means all.
+            (b"pmix.wait", value) => waits = info.value.kind != types::BOOL || value != Datum::Number(0),
+            (b"pmix.timeout", Datum::Number(seconds @ 1..)) => limit = Duration::from_secs(seconds as u64),
+            _ => {}
+        }
+    }
+    let wait = if waits { limit } else { Duration::ZERO };
+    hand_on(Upcall::Lookup { rank: proc.rank, keys, wait, reply: Reply { callback, state } })
 }
 
 pub(super) unsafe extern "C" fn unpublish(

@@ -21,8 +21,8 @@ pub fn replies_to(mut requests: &[u8]) -> Vec<Vec<u8>> {
         for output in outputs {
             match output {
                 Output::Reply { bytes, .. } => replies.push(bytes),
-                Output::Order { order: Order::Link { call, .. }, .. } => {
-                    service.agent.link_responded(call, Ok(Response::Value(None)));
+                Output::Order { order: Order::Ask { call, .. }, .. } => {
+                    service.agent.wrapper_responded(call, Ok(Response::Value(None)));
                 }
                 _ => {}
             }

@@ -1,23 +1,75 @@
 //! Joins the launcher's job, and tells the agent about it and about this rank.
 
 use pmishim::front::pmix::variables::{NAMESPACE_KEY, namespace_for};
-use pmishim::launcher;
+use pmishim::launcher::{self, OWN, hydra, open_mpi, slurm};
 use pmishim::model::error::{Error, Result};
 use pmishim::model::job::Job;
 use pmishim::node::Node;
 use pmishim::observe::pause;
-use pmishim::protocol::agent::{Arrival, JobInfo, RankInfo};
-use pmishim::session::Process;
+use pmishim::protocol::agent::{Arrival, JobInfo, Linking, RankInfo};
+use pmishim::session::{Process, Session};
 use pmishim::sys;
 
 use super::offer::LaunchersServer;
+use super::place::{Place, given_first_host};
 
 /// What the session does not tell.
 pub struct Facts {
     /// In place of the launcher's.
     pub appnum: Option<u32>,
-    pub launchers_server: Option<LaunchersServer>,
+    pub joining: Joining,
     pub pmix_namespace: Vec<u8>,
+}
+
+/// When the wrapper begins its session.
+pub enum Joining {
+    /// Before it starts the program.
+    AtOnce,
+    /// When the program connects, unless this server can have it.
+    UnlessServed(LaunchersServer),
+    /// When the program connects, and the agents have found where all ranks are.
+    ByLinks(Place),
+}
+
+impl Joining {
+    pub fn launchers_server(&self) -> Option<&LaunchersServer> {
+        if let Self::UnlessServed(server) = self { Some(server) } else { None }
+    }
+
+    pub fn has_launcher(&self) -> bool {
+        !matches!(self, Self::ByLinks(_))
+    }
+
+    /// The name that the job has for the clients of our PMIx server.
+    pub fn pmix_namespace(&self, process: &Process) -> Result<Vec<u8>> {
+        let session = match self {
+            Self::AtOnce => process.session()?,
+            Self::UnlessServed(server) => return Ok(server.namespace.clone().into_bytes()),
+            Self::ByLinks(place) => return Ok(namespace_for(&place.job.name)),
+        };
+        if session.job.spawned
+            && let Some(namespace) =
+                session.get_stored(&process.observer.agents_call(), NAMESPACE_KEY, None)?
+        {
+            return Ok(namespace.to_vec());
+        }
+        Ok(namespace_for(&session.job.name))
+    }
+
+    /// The node as the launcher's variables have it, with local ranks in place of the job's. It has a folder, and
+    /// counts the runs of each task, just as a session's does.
+    pub fn node_before_joining(&self) -> Result<Option<Node>> {
+        let (name, local) = match self {
+            Self::AtOnce => return Ok(None),
+            Self::UnlessServed(server) => {
+                (server.namespace.as_bytes(), Some((server.local_rank, server.local_size)))
+            }
+            Self::ByLinks(place) => (&place.job.name[..], place.local),
+        };
+        let (rank, size) = local.unwrap_or((0, 1));
+        let job = Job::new([name, b".run"].concat(), rank.into(), size.into())?;
+        Ok(Some(Node::join(&job, local.map(|_| (0..size).collect()))))
+    }
 }
 
 /// It has said why, if it fails.
@@ -34,28 +86,6 @@ pub fn join(process: &'static Process) -> Result<()> {
         }
     }
     process.session().map(|_| ())
-}
-
-/// The name that the job has for the clients of our PMIx server.
-pub fn own_namespace(process: &Process) -> Result<Vec<u8>> {
-    let session = process.session()?;
-    if session.job.spawned
-        && let Some(namespace) = session.get_stored(&process.observer.link_call(), NAMESPACE_KEY, None)?
-    {
-        return Ok(namespace.to_vec());
-    }
-    Ok(namespace_for(&session.job.name))
-}
-
-/// The node as the launcher's variables have it, with local ranks in place of the job's. It has a folder, and
-/// counts the runs of each task, just as a session's does.
-pub fn node_before_joining(server: &LaunchersServer) -> Result<Node> {
-    let job = Job::new(
-        format!("{}.run", server.namespace).into_bytes(),
-        server.local_rank.into(),
-        server.local_size.into(),
-    )?;
-    Ok(Node::join(&job, Some((0..server.local_size).collect())))
 }
 
 pub fn describe(process: &Process, facts: &Facts) -> Arrival {
@@ -80,8 +110,64 @@ pub fn describe(process: &Process, facts: &Facts) -> Arrival {
         rank.number = session.job.rank;
         rank.has_joined = true;
         rank.appnum = facts.appnum.or(session.job.appnum.try_into().ok());
-    } else if let Some(server) = &facts.launchers_server {
-        (job.size, job.local_size, rank.number) = (server.size, server.local_size, server.rank);
+        job.has_group_barriers = session.has_group_barriers();
+        job.has_id_from_parent = matches!(session.id_from_parent(&observer.agents_call()), Ok(Some(_)));
+        (job.linking, rank.is_first) = linking_of(process, &session);
+    }
+    match &facts.joining {
+        Joining::AtOnce => {}
+        Joining::UnlessServed(_) if rank.has_joined => {}
+        Joining::UnlessServed(server) => {
+            (job.size, job.local_size, rank.number) = (server.size, server.local_size, server.rank);
+            rank.is_first = server.rank == 0;
+            job.linking = Linking {
+                identity: launcher::job_identity(OWN, server.namespace.as_bytes()),
+                first_host: given_first_host().or_else(|| open_mpi::mpiruns_host(OWN)),
+                node_number: server.rank / server.local_size,
+                ..Linking::default()
+            };
+        }
+        Joining::ByLinks(place) => {
+            let local_size = place.local.map_or(1, |(_, count)| count);
+            (job.size, job.local_size, rank.number) =
+                (place.job.size, job.local_size.max(local_size), place.job.rank);
+            rank.appnum = facts.appnum.or(place.job.appnum.try_into().ok());
+            rank.is_first = place.is_first;
+            job.linking = Linking {
+                identity: launcher::job_identity(OWN, &place.job.name),
+                first_host: Some(place.first_host.clone()),
+                has_name_service: false,
+                node_number: place.job.rank / local_size,
+                is_node_unknown: place.local.is_none(),
+                arrival_limit: Some(place.arrival_limit),
+            };
+        }
     }
     Arrival { job, rank }
+}
+
+/// Returns too whether this rank's agent is the root.
+fn linking_of(process: &Process, session: &Session) -> (Linking, bool) {
+    let (job, ranks) = (&session.job, session.clique());
+    let hosts = process.observer.finder.hosts();
+    let node_number =
+        hosts.as_ref().and_then(|hosts| hosts.layout.node_of_each_rank().nth(job.rank as usize));
+    let mut linking = Linking {
+        identity: launcher::job_identity(OWN, &job.name),
+        has_name_service: session.is_sure_of_name_service()
+            || (session.backend_name() == "wire" && hydra::is_present(OWN)),
+        node_number: node_number.unwrap_or(ranks[0] / ranks.len() as u32),
+        ..Linking::default()
+    };
+    if linking.has_name_service {
+        return (linking, job.rank == 0);
+    }
+    if let Some(host) = slurm::first_host(OWN).filter(|_| slurm::named_job(OWN, &job.name)) {
+        linking.first_host = Some(given_first_host().unwrap_or(host));
+        linking.node_number = slurm::node_number(OWN).unwrap_or(linking.node_number);
+        return (linking, slurm::is_first_task(OWN));
+    }
+    // Cray's apinfo names the hosts.
+    linking.first_host = given_first_host().or_else(|| hosts?.names.first().cloned());
+    (linking, job.rank == 0)
 }

@@ -18,7 +18,7 @@ pub enum Wire {
 
 /// Hides the launcher's variables, and points the program at our library and at the ways in.
 pub fn prepare(program: &mut Command, wrapper: &Wrapper, wire: Option<Wire>, pmix: Option<SocketAddr>) {
-    let keeps_launchers_pmix = wrapper.facts.launchers_server.is_some();
+    let keeps_launchers_pmix = wrapper.facts.joining.launchers_server().is_some();
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         if is_hidden(&text) || (launcher::is_pmix_contact(&text) && !keeps_launchers_pmix) {
@@ -92,11 +92,11 @@ fn choose_mpich_client(program: &mut Command, wrapper: &Wrapper, has_wire: bool)
     if !launcher::is_set("MPIR_CVAR_PMI_VERSION") {
         program.env("MPIR_CVAR_PMI_VERSION", if has_wire { "1" } else { "x" });
     }
-    // Under PMIx it takes for granted that some ranks can have a fence of their own. Wire servers have the name
-    // service for that, which is dear to try.
-    let lacks_groups = wrapper.process.session().is_ok_and(|session| {
-        session.backend_name() != "wire" && !session.has_group_barriers(&wrapper.process.observer.link_call())
-    });
+    // Otherwise its MPI_Init would begin with a barrier among some ranks, and so would need links.
+    let lacks_groups = match wrapper.process.session() {
+        Ok(session) => !session.has_group_barriers(),
+        Err(_) => !wrapper.facts.joining.has_launcher(),
+    };
     if lacks_groups && !launcher::is_set("MPIR_CVAR_PMI_DISABLE_GROUP") {
         program.env("MPIR_CVAR_PMI_DISABLE_GROUP", "1");
     }
@@ -105,7 +105,7 @@ fn choose_mpich_client(program: &mut Command, wrapper: &Wrapper, has_wire: bool)
 /// The launcher's variables, and our settings that would act a second time in the program.
 fn is_hidden(name: &str) -> bool {
     if let Some(setting) = name.strip_prefix(settings::PREFIX) {
-        return !matches!(setting, "STALL" | "TIMEOUT" | "VALUE_MAX" | "LOG" | "PMI2_INFO");
+        return !matches!(setting, "STALL" | "TIMEOUT" | "VALUE_MAX" | "LOG" | "PMI2_INFO" | "PORTS");
     }
     if name == "PMI_DEBUG" {
         return false;

@@ -1,13 +1,18 @@
-//! `pmishim run`: the wrapper round one rank's program. It passes signals and the status through, and is the
-//! rank's link to the launcher. The node's [agent](pmishim::agent) serves the program.
+//! `pmishim run`: the wrapper round one rank's program. It passes signals and the status through, and has the
+//! rank's session with the launcher. The node's [agent](pmishim::agent) serves the program.
 
 mod arrival;
+mod cards;
 mod environment;
-mod link;
+mod inspection;
+mod mpi_stack;
 mod multi_prog;
 mod offer;
+mod place;
 mod ports;
 mod relay;
+mod requests;
+mod stalls;
 mod wrapper;
 
 use std::ffi::OsString;
@@ -31,9 +36,11 @@ use pmishim::sys;
 use pmishim::sys::child::{Child, Ended};
 use pmishim::sys::startup::Inherited;
 
-use self::arrival::Facts;
+use self::arrival::{Facts, Joining};
 use self::environment::Wire;
 use self::offer::{LaunchersServer, Serve};
+pub use self::place::TRY_SUBCOMMAND;
+use self::place::{Place, PlaceOptions};
 use self::ports::{PREFIX_COMES_AFTER_LAUNCHER, Ports};
 use self::wrapper::Wrapper;
 
@@ -48,6 +55,8 @@ Examples:
   mpirun -n 4 pmishim run -- ./mpich-app
   srun -n 64 pmishim run -- ./open-mpi-app
   srun --mpi=pmix -N 8 pmishim run --trace -- flux start
+  torchrun --nproc-per-node 4 --no-python pmishim run -- ./app
+  pmishim run --rank 3 --size 4 --first-host n1 -- ./app
 
 The exit status is the program's; 125 if this command itself fails, as when the job cannot be joined;
 126 or 127 if the program cannot be run.")]
@@ -65,6 +74,8 @@ pub struct Options {
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    place: PlaceOptions,
 }
 
 /// Returns the exit status.
@@ -76,32 +87,30 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     }
     sys::process::use_one_malloc_arena();
     exit_on_panic();
+    options.place.apply();
     let mut settings = Process::read_settings();
     if options.trace && settings.trace.is_none() {
         settings.trace = Some(TraceStyle::Text);
     }
     let serve = options.serve.for_command(&options.command);
-    let launchers_server = choose_launchers_server(serve, options, &settings);
     let process = &*Box::leak(Box::new(Process::new(settings)));
+    let own_failure = |error: Error| -> ! { fail(process, OWN_FAILURE, &error.message) };
+    let joining =
+        choose_joining(serve, options, &process.observer.settings).unwrap_or_else(|error| own_failure(error));
     process.become_wrapper();
-    if launchers_server.is_none() && arrival::join(process).is_err() {
+    if matches!(joining, Joining::AtOnce) && arrival::join(process).is_err() {
         return OWN_FAILURE;
     }
 
-    let own_failure = |error: Error| -> ! { fail(process, OWN_FAILURE, &error.message) };
-    let node = launchers_server
-        .as_ref()
-        .map(arrival::node_before_joining)
-        .transpose()
-        .unwrap_or_else(|error| own_failure(error));
-    let wrapper =
-        attach(process, options, launchers_server, node.as_ref()).unwrap_or_else(|error| own_failure(error));
+    let node = joining.node_before_joining().unwrap_or_else(|error| own_failure(error));
+    let wrapper = attach(process, options, joining, node.as_ref()).unwrap_or_else(|error| own_failure(error));
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
     let programs_socket =
         open_ways_in(wrapper, serve, &mut command).unwrap_or_else(|error| own_failure(error));
     let child = start_program(process, command, inherited);
     drop(programs_socket);
+    wrapper.clients.lock().push(child.id());
     let ended = child
         .wait()
         .unwrap_or_else(|error| own_failure(Error::failed(format!("cannot wait for the program: {error}"))));
@@ -112,12 +121,15 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     leave(process, node, has_used_pmi, ending)
 }
 
-/// Only our own server can show its calls, or give another appnum.
-fn choose_launchers_server(serve: Serve, options: &Options, settings: &Settings) -> Option<LaunchersServer> {
-    if serve != Serve::Auto || settings.traces() || options.appnum.is_some() {
-        return None;
+fn choose_joining(serve: Serve, options: &Options, settings: &Settings) -> Result<Joining> {
+    if let Some(place) = Place::find(settings)? {
+        return Ok(Joining::ByLinks(place));
     }
-    LaunchersServer::find(settings)
+    // Only our own server can show its calls, or give another appnum.
+    if serve != Serve::Auto || settings.traces() || options.appnum.is_some() {
+        return Ok(Joining::AtOnce);
+    }
+    Ok(LaunchersServer::find(settings).map_or(Joining::AtOnce, Joining::UnlessServed))
 }
 
 /// A thread that died alone would leave the program waiting for its reply.
@@ -133,23 +145,17 @@ fn exit_on_panic() {
 fn attach(
     process: &'static Process,
     options: &Options,
-    launchers_server: Option<LaunchersServer>,
+    joining: Joining,
     node: Option<&Node>,
 ) -> Result<&'static Wrapper> {
-    let (path, pmix_namespace) = match (node, &launchers_server) {
-        (Some(node), Some(server)) => {
-            (rendezvous::socket_path(node, 0), server.namespace.clone().into_bytes())
-        }
-        _ => {
-            let session = process.session()?;
-            (
-                rendezvous::socket_path(&session.node, session.runs_in_between()),
-                arrival::own_namespace(process)?,
-            )
-        }
+    let path = match node {
+        Some(node) => rendezvous::socket_path(node, 0),
+        None => process
+            .session()
+            .map(|session| rendezvous::socket_path(&session.node, session.runs_in_between()))?,
     };
-    let facts =
-        Facts { appnum: options.appnum.or_else(multi_prog::appnum), launchers_server, pmix_namespace };
+    let pmix_namespace = joining.pmix_namespace(process)?;
+    let facts = Facts { appnum: options.appnum.or_else(multi_prog::appnum), joining, pmix_namespace };
     let (wrapper, channel) = Wrapper::attach(process, facts, path)?;
     // From here on the agent watches.
     process.observer.watchdog.stop();
@@ -170,10 +176,7 @@ fn open_ways_in(
     let ports = match Ports::open() {
         Ok(ports) => ports,
         // A PMIx client that finds no server is a job of one, which is then right.
-        Err(_)
-            if serve == Serve::Auto
-                && wrapper.process.session().is_ok_and(|session| session.job.size == 1) =>
-        {
+        Err(_) if serve == Serve::Auto && wrapper.process.observer.identity.place().size == Some(1) => {
             return offer_descriptor(wrapper, command);
         }
         Err(error) => {
@@ -189,13 +192,25 @@ fn open_ways_in(
     Ok(None)
 }
 
-fn offer_descriptor(wrapper: &Wrapper, command: &mut Command) -> Result<Option<UnixStream>> {
+fn offer_descriptor(wrapper: &'static Wrapper, command: &mut Command) -> Result<Option<UnixStream>> {
     let (ours, programs) =
         UnixStream::pair().map_err(|error| Error::cannot_start("the PMI server", &error))?;
-    wrapper.pass_to_agent(Protocol::WireOnDescriptor, None, ours.as_fd());
+    if wrapper.process.session().is_ok() {
+        wrapper.pass_to_agent(Protocol::WireOnDescriptor, None, ours.as_fd());
+    } else {
+        sys::thread::spawn("pmishim-ports", move || pass_on_at_first_request(wrapper, &ours))
+            .map_err(|error| Error::cannot_start("a thread", &error))?;
+    }
     sys::socket::set_inheritable(programs.as_raw_fd(), true);
     environment::prepare(command, wrapper, Some(Wire::Descriptor(programs.as_raw_fd())), None);
     Ok(Some(programs))
+}
+
+fn pass_on_at_first_request(wrapper: &Wrapper, socket: &UnixStream) {
+    if matches!(rustix::net::recv(socket, &mut [0], rustix::net::RecvFlags::PEEK), Ok((1, _))) {
+        wrapper.join_late().unwrap_or_else(|error| fail(wrapper.process, OWN_FAILURE, &error.message));
+        wrapper.pass_to_agent(Protocol::WireOnDescriptor, None, socket.as_fd());
+    }
 }
 
 fn start_program(process: &Process, mut command: Command, inherited: &Inherited) -> Child {

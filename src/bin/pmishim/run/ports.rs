@@ -42,7 +42,7 @@ impl Ports {
 
     /// Goes on for as long as the process does.
     pub fn serve(self, wrapper: &'static Wrapper) {
-        let mut relay = wrapper.facts.launchers_server.as_ref().map(|server| Relay::new(server.address));
+        let mut relay = wrapper.facts.joining.launchers_server().map(|server| Relay::new(server.address));
         // A client that is cut off may go on as a job of one, so each stays open until the job has been ended.
         let fail = |error: Error| -> ! { wrapper.process.abort(OWN_FAILURE, error.message.as_bytes()) };
         loop {
@@ -106,11 +106,12 @@ fn admit(
         log::error!("{message}");
         return Ok(());
     }
+    wrapper.clients.lock().extend(pid);
     if let Some(relay) = relay.as_mut().filter(|relay| is_pmix && relay.admits(pid)) {
         wrapper.tell_agent(&FromWrapper::ConnectedToLauncher);
-        return relay.start(&client.stream);
+        return relay.start(&client.stream, |news| wrapper.tell_agent(&news));
     }
-    if is_pmix && wrapper.facts.launchers_server.is_some() {
+    if is_pmix && wrapper.facts.joining.launchers_server().is_some() {
         relay::check_client_needs_no_store(&client.stream)?;
     }
     wrapper.join_late()?;

@@ -1,6 +1,6 @@
 //! Carries the connections of a task's first program to the [launcher's PMIx server](super::offer::LaunchersServer).
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::thread::JoinHandle;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use pmishim::backend::pmix;
 use pmishim::launcher;
 use pmishim::model::error::{Error, Result};
+use pmishim::protocol::agent::FromWrapper;
 use pmishim::sys::socket::Socket;
 use pmishim::sys::thread;
 
@@ -55,21 +56,39 @@ impl Relay {
         pmix::lend_tasks_place()
     }
 
-    pub fn start(&mut self, client: &TcpStream) -> Result<()> {
-        self.connect(client).map_err(|error| {
+    /// `tell_agent` hears when the client sends something, and when the first has gone.
+    pub fn start(
+        &mut self,
+        client: &TcpStream,
+        tell_agent: impl Fn(FromWrapper) + Send + 'static,
+    ) -> Result<()> {
+        self.connect(client, tell_agent).map_err(|error| {
             Error::failed(format!("cannot reach the launcher's PMIx server at {}: {error}", self.server))
         })
     }
 
-    fn connect(&mut self, client: &TcpStream) -> io::Result<()> {
+    fn connect(
+        &mut self,
+        client: &TcpStream,
+        tell_agent: impl Fn(FromWrapper) + Send + 'static,
+    ) -> io::Result<()> {
         // Or a program whose children connect in turn would use up our descriptors. `admits` needs the first.
         if !self.connections.is_empty() {
             self.connections.extract_if(1.., |connection| connection.replies.is_finished()).for_each(drop);
         }
         let server = TcpStream::connect(self.server)?;
         server.set_nodelay(true)?;
-        copy_in_background(client, &server, CLOSE_DELAY)?;
-        let replies = copy_in_background(&server, client, Duration::ZERO)?;
+        let is_first = self.connections.is_empty();
+        copy_in_background(client, &server, move |has_ended| {
+            if !has_ended {
+                return tell_agent(FromWrapper::SpokeToLauncher);
+            }
+            if is_first {
+                tell_agent(FromWrapper::LeftLauncher);
+            }
+            std::thread::sleep(CLOSE_DELAY);
+        })?;
+        let replies = copy_in_background(&server, client, |_| {})?;
         self.connections.push(RelayedConnection {
             client: OwnedFd::from(client.try_clone()?).into(),
             server,
@@ -92,13 +111,25 @@ impl Relay {
     }
 }
 
-fn copy_in_background(from: &TcpStream, to: &TcpStream, close_delay: Duration) -> io::Result<JoinHandle<()>> {
+/// `notice` is called after each piece, and with true at the end.
+fn copy_in_background(
+    from: &TcpStream,
+    to: &TcpStream,
+    notice: impl Fn(bool) + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
     let (mut from, mut to) = (from.try_clone()?, to.try_clone()?);
     thread::spawn("pmishim-relay", move || {
-        _ = io::copy(&mut from, &mut to);
-        // The other side may have gone first, and this end is still to be read until it closes.
-        _ = io::copy(&mut from, &mut io::sink());
-        std::thread::sleep(close_delay);
+        let mut piece = vec![0; 1 << 16];
+        loop {
+            match from.read(&mut piece) {
+                // The other side may have gone first, and this end is still to be read until it closes.
+                Ok(length @ 1..) => _ = to.write_all(&piece[..length]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                _ => break,
+            }
+            notice(false);
+        }
+        notice(true);
         _ = to.shutdown(Shutdown::Write);
     })
 }

@@ -1,6 +1,5 @@
 //! The wrapper's dealings with its agent: it says who it is and what its program does, and follows orders.
 
-use std::collections::HashMap;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
@@ -12,10 +11,9 @@ use pmishim::model::error::{Error, Result};
 use pmishim::model::exit::OWN_FAILURE;
 use pmishim::node::scratch;
 use pmishim::observe::call;
-use pmishim::observe::watchdog::{Scope, Speaker, Wait};
+use pmishim::observe::watchdog::{Scope, Wait};
 use pmishim::protocol::agent::{
-    self, Abort, Ending, FromWrapper, Interface, LinkRequest, Order, Progress, Protocol, Stage, StallKind,
-    StallReport,
+    self, Abort, Ending, FromWrapper, Host, Interface, Order, Progress, Protocol, Stage, WrapperRequest,
 };
 use pmishim::session::Process;
 use pmishim::sys::channel::{self, Channel};
@@ -23,17 +21,24 @@ use pmishim::sys::queue::Queue;
 use pmishim::sys::socket::Socket;
 use pmishim::sys::workers::Workers;
 
-use super::arrival::{self, Facts};
-use super::link::{self, Pace};
+use super::arrival::{self, Facts, Joining};
+use super::requests::{self, Pace};
+use super::stalls::Stalls;
 
 const AGENT_IS_SILENT: &str = "The node's agent, `pmishim-agent`, does not answer. It may have been stopped";
+/// More than an agent takes to tell the other nodes that the job ends.
+const ENDING_TIME: Duration = Duration::from_secs(10);
 
 pub struct Wrapper {
     pub process: &'static Process,
     pub facts: Facts,
     /// The agent's, for the files of the program's MPI.
     pub folder: Option<PathBuf>,
+    /// The program, and the processes that have connected.
+    pub clients: Mutex<Vec<u32>>,
     agent: Mutex<Socket>,
+    placement: Queue<Vec<Host>>,
+    stalls: Stalls,
     stage: Mutex<Stage>,
     /// Until it is in the trace, where it has to follow the program's last calls.
     untraced_ending: Mutex<Option<Ending>>,
@@ -41,9 +46,6 @@ pub struct Wrapper {
     may_leave: Queue<()>,
     workers: Workers,
 }
-
-/// The stalls for which this wrapper speaks, by the agent's number for the call.
-type Stalls = HashMap<u64, Speaker>;
 
 impl Wrapper {
     /// It lives as long as the process. The channel is for [`follow_orders`](Self::follow_orders).
@@ -55,29 +57,37 @@ impl Wrapper {
         let arrival = arrival::describe(process, &facts);
         let wait = Wait::new("run", Scope::Node, AGENT_IS_SILENT);
         let watch = process.observer.watchdog.watch("the start of the program", wait);
-        let Attachment { channel, folder } = rendezvous::attach(path.as_deref(), &arrival)?;
+        let Attachment { channel, folder, status_socket } = rendezvous::attach(path.as_deref(), &arrival)?;
         watch.end(true);
+        status_socket.inspect(|name| process.observer.status.attached(name));
         let socket =
             channel.socket.try_clone().map_err(|error| Error::cannot_start("the node's agent", &error))?;
         let wrapper = Self {
             process,
             facts,
             folder: folder.map(PathBuf::from),
+            clients: Mutex::default(),
             agent: Mutex::new(socket),
+            placement: Queue::default(),
+            stalls: Stalls::default(),
             stage: Mutex::default(),
             untraced_ending: Mutex::default(),
             may_leave: Queue::default(),
             workers: Workers::default(),
         };
         let wrapper = &*Box::leak(Box::new(wrapper));
-        process.observer.watchdog.set_ending_notice(|| wrapper.announce_ending());
+        process.observer.watchdog.set_ending_notice(|code| wrapper.announce_ending(code));
         Ok((wrapper, channel))
     }
 
-    /// Otherwise the agent would take this process for killed. Nothing may hold the end up.
-    fn announce_ending(&self) {
-        if let Some(agent) = self.agent.try_lock_for(Duration::from_millis(100)) {
-            _ = agent.send_without_waiting(&agent::encode(&FromWrapper::EndingJob));
+    /// Otherwise the agent would take this process for killed.
+    fn announce_ending(&self, code: i32) {
+        let Some(agent) = self.agent.try_lock_for(Duration::from_millis(100)) else { return };
+        _ = agent.send_without_waiting(&agent::encode(&FromWrapper::EndingJob(code)));
+        // Only the agent can end the other ranks, and a container or a step ends with this process.
+        if let (false, Ok(socket)) = (self.facts.joining.has_launcher(), agent.try_clone()) {
+            drop(agent);
+            socket.wait_for_hang_up(ENDING_TIME);
         }
     }
 
@@ -94,12 +104,24 @@ impl Wrapper {
         }
     }
 
-    /// For a wrapper that has left the launcher's server to its program so far.
+    /// The program has connected, and needs the session.
     pub fn join_late(&self) -> Result<()> {
-        if self.process.session().is_err() {
-            arrival::join(self.process).map_err(|_| Error::failed("the launcher's job cannot be joined"))?;
-            _ = rendezvous::announce(&self.agent.lock(), &arrival::describe(self.process, &self.facts));
+        let process = self.process;
+        if process.session().is_ok() {
+            return Ok(());
         }
+        let joined = match &self.facts.joining {
+            Joining::ByLinks(place) => {
+                self.tell_agent(&FromWrapper::AwaitsPlacement);
+                let hosts = self.placement.pop();
+                process
+                    .observer
+                    .own_call("PMI_Init", |call| process.init_with_links(call, place.job.clone(), &hosts))
+            }
+            _ => arrival::join(process),
+        };
+        joined.map_err(|_| Error::failed("the launcher's job cannot be joined"))?;
+        _ = rendezvous::announce(&self.agent.lock(), &arrival::describe(process, &self.facts));
         Ok(())
     }
 
@@ -120,21 +142,22 @@ impl Wrapper {
     }
 
     pub fn follow_orders(&'static self, mut channel: Channel) {
-        let mut stalls = Stalls::new();
         while let Ok(Some(order)) = agent::read(&mut channel) {
             match order {
-                Order::Link { call, request } => self.answer(call, request),
+                Order::Ask { call, request } => self.answer(call, request),
                 Order::Stage(stage) => self.set_stage(stage),
                 Order::Progress(progress) => self.show(&progress),
                 Order::Trace(record) => call::trace_served(&self.process.observer.tracer, &record),
                 Order::Log { is_warning: true, message } => log::warn!("{message}"),
                 Order::Log { is_warning: false, message } => log::info!("{message}"),
-                Order::AnnounceHeld => self
-                    .in_background(move || _ = self.process.session().map(|session| session.announce_held())),
-                Order::Stalled(report) => self.report(&mut stalls, report),
-                Order::StallEnded { call, succeeded } => {
-                    _ = stalls.remove(&call).map(|speaker| speaker.end(succeeded))
+                Order::Placement(hosts) => self.placement.push(hosts),
+                Order::Stalled(report) => {
+                    self.stalls.begin(&report);
+                    self.in_background(move || {
+                        self.stalls.report(self.process, &report, self.facts.joining.has_launcher())
+                    });
                 }
+                Order::StallEnded { call, succeeded } => self.stalls.end(call, succeeded),
                 Order::Abort(abort) => self.abort(&abort),
                 Order::EndJob { code, message } => self.end_job(code, message),
                 Order::Leave => return self.may_leave.push(()),
@@ -149,11 +172,14 @@ impl Wrapper {
         self.may_leave.push(());
     }
 
-    fn answer(&'static self, call: u64, request: LinkRequest) {
+    fn answer(&'static self, call: u64, request: WrapperRequest) {
         self.trace_ending();
-        let pace = link::pace(&request);
+        let pace = requests::pace(&request);
         let answer = move || {
-            self.tell_agent(&FromWrapper::Responded { call, result: link::carry_out(self.process, request) })
+            self.tell_agent(&FromWrapper::Responded {
+                call,
+                result: requests::carry_out(self.process, &self.clients, request),
+            })
         };
         match pace {
             Pace::Quick => answer(),
@@ -190,31 +216,6 @@ impl Wrapper {
             Some((function, detail)) => status.show_call(function, detail, progress.call_age),
             None => status.show_no_call(),
         }
-    }
-
-    fn report(&self, stalls: &mut Stalls, report: StallReport) {
-        let StallReport { call, function, detail, advice, kind, age, round, late } = report;
-        let mut wait = match self.process.session() {
-            Ok(session) => session.wait(detail, Scope::Node, ""),
-            Err(_) => Wait { detail, ..Wait::new("pmix", Scope::Node, "") },
-        };
-        wait.advice = advice.into();
-        match kind {
-            StallKind::StartUp => (wait.scope, wait.late_here) = (Scope::StartUp, late),
-            StallKind::Barrier { number, is_launchers } => {
-                (wait.scope, wait.late_here, wait.is_launchers) =
-                    (Scope::Barrier(number), late, is_launchers);
-            }
-            StallKind::Other => wait.missing_members = late.unwrap_or_default(),
-        }
-        let watchdog = &self.process.observer.watchdog;
-        let speaker =
-            stalls.entry(call).or_insert_with(|| watchdog.speak_for(function, wait.clone(), age)).clone();
-        speaker.update(wait);
-        self.in_background(move || match round {
-            Some(round) => speaker.report(round, age),
-            None => speaker.time_out(age),
-        });
     }
 
     fn abort(&self, abort: &Abort) -> ! {

@@ -16,8 +16,8 @@ use crate::{output, shell};
 
 /// Start gdb on the program of a running rank
 ///
-/// That is the real program, also below a script or `pmishim run`. For a rank on another node, which
-/// PMISHIM_SHARED_DIR finds, it prints the command that attaches there.
+/// That is the real program, also below a script or `pmishim run`. For a rank on another node of a job
+/// behind `pmishim run`, it prints the command that attaches there.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -39,7 +39,9 @@ pub struct Options {
 pub fn attach(options: &Options) -> Result<ExitCode> {
     let mut jobs = find::this_node();
     if !jobs.iter().any(|job| is_chosen(job, options) && job.rank(options.rank).is_some()) {
-        find::add_other_nodes(&mut jobs);
+        jobs.iter_mut()
+            .filter(|job| is_chosen(job, options))
+            .for_each(|job| find::add_other_nodes(job, false));
     }
     let (job, rank) = choose(&jobs, options)?;
     if !rank.is_local {
@@ -91,7 +93,10 @@ fn choose<'a>(jobs: &'a [Job], options: &Options) -> Result<(&'a Job, &'a Rank)>
 }
 
 fn advice() -> String {
-    format!("To find a rank's host, run `{}`, or start the job with PMISHIM_SHARED_DIR", status_command())
+    format!(
+        "To find a rank's host, run `{}`. Behind `pmishim run` any of the job's nodes knows it",
+        status_command()
+    )
 }
 
 /// A line for each job, with a newline before it.

@@ -1,10 +1,12 @@
 //! Finds the user's running jobs.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use pmishim::agent::rendezvous;
+use pmishim::model::status::NodeStatus;
 use pmishim::node::status::running_jobs;
-use pmishim::observe::late::{NodeStatus, remote};
-use pmishim::session::Process;
+use pmishim::protocol::agent::Survey;
 use pmishim::sys::{procfs, task, thread};
 
 use super::jobs::{Job, Rank};
@@ -12,34 +14,39 @@ use super::tasks::{self, SEARCH_LIMIT};
 use crate::output;
 
 pub fn this_node() -> Vec<Job> {
-    let mut nodes = Vec::new();
+    let mut jobs = Vec::new();
     let mut members = Vec::new();
     for job in running_jobs() {
         members.extend(job.records.values().filter_map(|record| record.process.local_pid()));
-        nodes.push(NodeStatus::of(&job));
+        let agent =
+            job.records.values().filter(|record| record.is_alive()).find_map(|record| record.agent.clone());
+        jobs.push(Job { agent, ..inspect(NodeStatus::of(&job)) });
     }
-    nodes.extend(tasks::jobs_without_records(&members));
-
-    let mut jobs = Vec::new();
-    for node in nodes {
-        jobs.push(inspect(node));
-    }
+    jobs.extend(tasks::jobs_without_records(&members).into_iter().map(inspect));
     jobs
 }
 
 fn inspect(mut node: NodeStatus) -> Job {
-    let programs: Vec<Option<u32>> = node.ranks.iter().map(|status| status.pid).collect();
-    node.inspect();
+    let programs = inspect_programs(&mut node);
     let mut job = Job::of(&node);
-    for (status, program) in node.ranks.iter().zip(programs) {
-        let mut rank = Rank::new(&node.host, status);
-        rank.is_local = true;
-        if let (Some(program), Some(culprit), false) = (program, status.pid, status.has_ended) {
-            rank.local_program = Some(real_program(program, culprit));
-        }
-        job.ranks.push(rank);
+    for status in &node.ranks {
+        let local_program = programs.get(&status.rank).copied();
+        job.ranks.push(Rank { is_local: true, local_program, ..Rank::new(&node.host, status) });
     }
     job
+}
+
+/// Finds out what this node's ranks are doing. Returns, by rank, what a debugger should attach to.
+pub fn inspect_programs(node: &mut NodeStatus) -> BTreeMap<u32, u32> {
+    let first_pids: Vec<Option<u32>> = node.ranks.iter().map(|status| status.pid).collect();
+    node.inspect();
+    let mut programs = BTreeMap::new();
+    for (status, first) in node.ranks.iter().zip(first_pids) {
+        if let (Some(first), Some(culprit), false) = (first, status.pid, status.has_ended) {
+            programs.insert(status.rank, real_program(first, culprit));
+        }
+    }
+    programs
 }
 
 /// `first` may be a script, and its descendant `culprit` a tool that the real program has started.
@@ -68,27 +75,30 @@ fn is_parallel_library(file: &Path) -> bool {
     name.starts_with(b"libmpi") || name.starts_with(b"libpmi")
 }
 
-/// With `PMISHIM_SHARED_DIR`, adds what the nodes of the user's jobs answer there.
-pub fn add_other_nodes(jobs: &mut Vec<Job>) {
-    let Some(root) = Process::read_settings().shared_dir else { return };
-    let answers = match remote::ask_all_jobs(&root) {
-        Ok(answers) => answers,
-        Err(error) => return output::warn(&format!("cannot ask other nodes: {}", error.message)),
-    };
-    for nodes in answers {
-        // A node whose ranks are all still in init knows least about the job.
-        let Some(best) = nodes.iter().max_by_key(|node| node.backend.is_some()) else { continue };
-        let mut job = Job::of(best);
-        let names: Vec<Option<String>> = nodes.iter().map(|node| Job::of(node).name).collect();
-        if let Some(index) = jobs.iter().position(|local| local.name.is_some() && names.contains(&local.name))
-        {
-            job.ranks = jobs.remove(index).ranks;
+/// For a job behind `pmishim run`: adds what its agent hears from the other nodes.
+pub fn add_other_nodes(job: &mut Job, with_stacks: bool) {
+    let Some(agent) = &job.agent else { return };
+    match rendezvous::ask_for_status(agent, with_stacks) {
+        Ok(survey) => add_survey(job, survey),
+        Err(error) => {
+            output::warn(&format!("cannot ask the agent of job {} for other nodes: {error}", job.label()))
         }
-        for node in &nodes {
-            job.ranks.extend(node.ranks.iter().map(|status| Rank::new(&node.host, status)));
-        }
-        job.put_in_order();
-        job.note_unanswered();
-        jobs.push(job);
     }
+}
+
+fn add_survey(job: &mut Job, survey: Survey) {
+    for node in &survey.nodes {
+        job.ranks.extend(node.status.ranks.iter().map(|status| Rank::new(&node.status.host, status)));
+    }
+    job.put_in_order();
+    for (ranks, stack) in survey.nodes.iter().flat_map(|node| &node.stacks) {
+        for number in ranks.iter() {
+            if let Ok(index) = job.ranks.binary_search_by_key(&number, |rank| rank.rank) {
+                job.ranks[index].set_stack(stack.clone());
+            }
+        }
+    }
+    job.note_unanswered();
+    job.silent_hosts = survey.silent_hosts;
+    job.link_problem = survey.link_problem;
 }

@@ -1,7 +1,7 @@
 //! Running jobs, as the command shows them.
 
 use pmishim::model::ranks::RankSet;
-use pmishim::observe::late::{NodeStatus, Progress, RankStatus};
+use pmishim::model::status::{NodeStatus, Progress, RankStatus, Stack};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -13,6 +13,14 @@ pub struct Job {
     pub ranks: Vec<Rank>,
     /// The ranks of nodes that were asked and gave no answer. `None` unless the job's nodes were asked.
     pub unanswered: Option<String>,
+    /// What is known of those: their hosts, and why they may have no link.
+    #[serde(skip)]
+    pub silent_hosts: Vec<(String, RankSet)>,
+    #[serde(skip)]
+    pub link_problem: Option<String>,
+    /// The socket of its agent on this node.
+    #[serde(skip)]
+    pub agent: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -48,6 +56,9 @@ impl Job {
             backend: node.backend.clone(),
             ranks: Vec::new(),
             unanswered: None,
+            silent_hosts: Vec::new(),
+            link_problem: None,
+            agent: None,
         }
     }
 
@@ -91,6 +102,14 @@ impl Rank {
             is_local: false,
             local_program: None,
         }
+    }
+
+    pub fn set_stack(&mut self, stack: Stack) {
+        (self.stack, self.stack_problem) = (stack.clone().ok(), stack.err());
+    }
+
+    pub fn was_asked_for_stack(&self) -> bool {
+        self.stack.is_some() || self.stack_problem.is_some()
     }
 }
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use pmishim::model::ranks::RankSet;
+use pmishim::model::status::Progress;
 use pmishim::model::text::{counted, duration};
-use pmishim::observe::late::Progress;
+use pmishim::observe::advice::NO_LINK;
 
 use super::jobs::{Job, Rank};
 use super::stacks::StackTree;
@@ -26,16 +27,27 @@ pub fn describe(jobs: &[Job]) -> Vec<String> {
             let more = counted(groups.len() - LINES_SHOWN, "more line");
             lines.push(format!("{} ...: {more}; --json lists every rank", job.label()));
         }
-        if let Some(Ok(unanswered)) = job.unanswered.as_deref().map(str::parse::<RankSet>)
-            && !unanswered.is_empty()
-        {
-            lines.push(format!(
-                "{} ?: {}: no answer. No rank of such a node has begun PMI, or all are stopped or gone",
-                job.label(),
-                unanswered.named()
-            ));
-        }
+        lines.extend(describe_unanswered(job));
         lines.extend(describe_stacks(job));
+    }
+    lines
+}
+
+fn describe_unanswered(job: &Job) -> Vec<String> {
+    let mut unplaced: RankSet =
+        job.unanswered.as_deref().and_then(|text| text.parse().ok()).unwrap_or_default();
+    let mut lines = Vec::new();
+    for (host, ranks) in job.silent_hosts.iter().take(LINES_SHOWN) {
+        lines.push(format!(
+            "{} {host}: {}: no answer. The node is stopped or down",
+            job.label(),
+            ranks.named()
+        ));
+        unplaced = unplaced.minus(ranks);
+    }
+    if !unplaced.is_empty() {
+        let why = job.link_problem.as_deref().unwrap_or(NO_LINK);
+        lines.push(format!("{} ?: {}: no answer: {why}", job.label(), unplaced.named()));
     }
     lines
 }
@@ -145,7 +157,7 @@ fn describe_stacks(job: &Job) -> Vec<String> {
     for (problem, ranks) in by_problem {
         lines.push(format!("{}: no stack: {problem}", set_of(&ranks).named()));
     }
-    let local: Vec<&Rank> = job.ranks.iter().filter(|rank| rank.is_local).collect();
-    let beginning = beginning(job, &local);
+    let asked: Vec<&Rank> = job.ranks.iter().filter(|rank| rank.was_asked_for_stack()).collect();
+    let beginning = beginning(job, &asked);
     lines.iter().map(|line| format!("{beginning} {line}")).collect()
 }

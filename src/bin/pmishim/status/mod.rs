@@ -1,6 +1,6 @@
 //! `pmishim status` and `pmishim attach`.
 //!
-//! `find` gets the `jobs` from status records, from `tasks` that have none, and from other nodes' answers.
+//! `find` gets the `jobs` from status records, from `tasks` that have none, and from their agents.
 //! `lines` puts them into words.
 
 pub mod attach;
@@ -16,14 +16,15 @@ use anyhow::Result;
 use pmishim::launcher;
 use pmishim::sys::process::hostname;
 
+pub use self::find::inspect_programs;
 use self::jobs::Job;
-use self::stacks::StackTool;
+pub use self::stacks::{StackTool, take_all as take_stacks};
 use crate::output;
 
 /// Show what the ranks of your running jobs are doing
 ///
-/// Needs no tracing, and stops no rank. It covers this node, and with PMISHIM_SHARED_DIR every node of the jobs
-/// that were started with it. Each line names its job and host, so the outputs of several nodes can be sorted
+/// Needs no tracing, and stops no rank. It covers the jobs that have a rank on this node, and behind `pmishim run`
+/// all their nodes. Each line names its job and host, so the outputs of several nodes can be sorted
 /// together.
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -31,15 +32,14 @@ Examples:
   pmishim status
   pmishim status --stacks
   srun --jobid=1234 --overlap --mpi=none -N 64 -n 64 pmishim status | sort
-  pdsh -N -w 'n[1-64]' pmishim status | grep -v 'in PMI_Barrier'
-  PMISHIM_SHARED_DIR=/scratch/me/pmi pmishim status
+  pdsh -N -w 'n[1-64]' pmishim status --local | grep -v 'in PMI_Barrier'
 
 The exit status is 0 also if no job is running.")]
 pub struct Options {
     /// Print each rank as JSON
     #[arg(long)]
     json: bool,
-    /// Also show the stacks of this node's ranks, merged into a tree. Each rank stands still for a moment
+    /// Also show the ranks' stacks, merged into a tree. Each rank stands still for a moment
     #[arg(long)]
     stacks: bool,
     /// Show only the job of this name
@@ -59,12 +59,12 @@ struct Status {
 pub fn status(options: &Options) -> Result<ExitCode> {
     let tool = if options.stacks { Some(StackTool::find()?) } else { None };
     let mut jobs = find::this_node();
-    let is_one_of_many = launcher::claims().iter().any(launcher::Claim::is_parallel);
-    if !options.local && !is_one_of_many {
-        find::add_other_nodes(&mut jobs);
-    }
     if let Some(name) = &options.job {
         jobs.retain(|job| job.label() == name);
+    }
+    let is_one_of_many = launcher::claims().iter().any(launcher::Claim::is_parallel);
+    if !options.local && !is_one_of_many {
+        jobs.iter_mut().for_each(|job| find::add_other_nodes(job, options.stacks));
     }
     if let Some(tool) = &tool {
         add_stacks(tool, &mut jobs);
@@ -87,16 +87,13 @@ fn add_stacks(tool: &StackTool, jobs: &mut [Job]) {
     let mut pids = Vec::new();
     for job in jobs {
         for rank in &mut job.ranks {
-            if let Some(pid) = rank.local_program {
+            if let Some(pid) = rank.local_program.filter(|_| !rank.was_asked_for_stack()) {
                 pids.push(pid);
                 ranks.push(rank);
             }
         }
     }
-    for (rank, stack) in ranks.into_iter().zip(stacks::take_all(tool, &pids)) {
-        match stack {
-            Ok(functions) => rank.stack = Some(functions),
-            Err(why) => rank.stack_problem = Some(why),
-        }
+    for (rank, stack) in ranks.into_iter().zip(take_stacks(tool, &pids)) {
+        rank.set_stack(stack);
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use pmishim::launcher::{self, Environment, Place, is_daemon};
-use pmishim::observe::late::{NodeStatus, RankStatus};
+use pmishim::model::status::{NodeStatus, RankStatus};
 use pmishim::sys::{process, procfs, task, thread};
 
 /// For a read of a process's memory, which may be stuck.

@@ -5,6 +5,7 @@ mod tree;
 
 use std::time::{Duration, Instant};
 
+use pmishim::model::status::Stack;
 use pmishim::sys::task;
 
 pub use self::tool::StackTool;
@@ -14,9 +15,6 @@ pub use self::tree::StackTree;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// Each gdb may take a gigabyte of a node that the job has filled.
 const MOST_AT_ONCE: usize = 4;
-
-/// The functions, outermost first, or why there are none.
-pub type Stack = Result<Vec<String>, String>;
 
 /// One for each of `pids`, in their order.
 pub fn take_all(tool: &StackTool, pids: &[u32]) -> Vec<Stack> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, bail};
-use pmishim::sys::task;
+use pmishim::sys::{signals, task};
 
 use crate::doctor::{capture, find_on_path};
 
@@ -46,6 +46,7 @@ impl StackTool {
         command.args(["-p", &pid.to_string()]);
         // A rank would stand still while symbols are downloaded.
         command.env_remove("DEBUGINFOD_URLS").env("LC_ALL", "C");
+        signals::unblock_in_child(&mut command);
         command
     }
 

@@ -22,9 +22,16 @@ pub struct SignalQueue(OwnedFd);
 
 impl SignalQueue {
     pub fn open() -> io::Result<Self> {
+        Self::of_set(&SignalSet::all())
+    }
+
+    pub fn of(signals: &[c_int]) -> io::Result<Self> {
+        Self::of_set(&SignalSet::of(signals))
+    }
+
+    fn of_set(set: &SignalSet) -> io::Result<Self> {
         // SAFETY: the set is initialised.
-        let descriptor =
-            unsafe { libc::signalfd(-1, &SignalSet::all().0, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) };
+        let descriptor = unsafe { libc::signalfd(-1, &set.0, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) };
         if descriptor < 0 {
             return Err(io::Error::last_os_error());
         }

@@ -1,0 +1,196 @@
+//! The barriers that links carry, and when one can never be passed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::members::Presence;
+use super::{Asker, Hub};
+use crate::link::message::{self, Down, HubReply, MemberId};
+use crate::model::error::Error;
+use crate::model::group::GroupId;
+use crate::model::ranks::RankSet;
+use crate::protocol::agent::Response;
+
+/// Leaves room for what a message holds beside the data.
+const DATA_LIMIT: usize = message::LIMIT - (16 << 20);
+
+/// What barriers of the job and of groups have alike.
+struct Waiting {
+    title: String,
+    since: Duration,
+    askers: Vec<Asker>,
+    size: usize,
+}
+
+pub struct JobBarrier {
+    waiting: Waiting,
+    /// In the order of the askers.
+    puts: Vec<Vec<u8>>,
+    ranks_entered: u64,
+}
+
+pub struct GroupBarrier {
+    waiting: Waiting,
+    id: GroupId,
+    members: RankSet,
+    /// By rank.
+    objects: BTreeMap<u32, Vec<u8>>,
+}
+
+impl Hub {
+    fn begin_waiting(&mut self, title: String) -> Waiting {
+        self.check_soon();
+        Waiting { title, since: self.now, askers: Vec::new(), size: 0 }
+    }
+
+    pub(super) fn enter_job_barrier(&mut self, asker: Asker, number: u32, title: String, puts: Vec<u8>) {
+        // Its link was lost as the others passed.
+        if number <= self.last_job_barrier {
+            return self
+                .reply(asker, Err(Error::failed("the job's other nodes have passed this barrier already")));
+        }
+        let mut barrier = match self.job_barrier.take() {
+            Some(barrier) => barrier,
+            None => JobBarrier { waiting: self.begin_waiting(title), puts: Vec::new(), ranks_entered: 0 },
+        };
+        barrier.ranks_entered += self.members.get(asker.member).news.ranks.count();
+        barrier.waiting.askers.push(asker);
+        barrier.waiting.size += puts.len();
+        barrier.puts.push(puts);
+        if barrier.ranks_entered < u64::from(self.job_size) {
+            self.job_barrier = Some(barrier);
+        } else if barrier.waiting.size > DATA_LIMIT {
+            self.fail(&barrier.waiting, &too_much_data());
+        } else {
+            self.last_job_barrier = number;
+            barrier.puts.retain(|puts| !puts.is_empty());
+            self.outbox.push_back((None, Down::JobBarrier { number, puts: barrier.puts }));
+        }
+    }
+
+    pub(super) fn enter_group_barrier(
+        &mut self,
+        asker: Asker,
+        id: GroupId,
+        title: String,
+        members: RankSet,
+        objects: Vec<(u32, Vec<u8>)>,
+    ) {
+        if !members.is_below(self.job_size) || objects.iter().any(|&(rank, _)| !members.contains(rank)) {
+            return self.reply(
+                asker,
+                Err(Error::failed("a group must hold its callers, and only ranks of the job")),
+            );
+        }
+        let awaits_node = |barrier: &GroupBarrier| {
+            barrier.id == id && objects.iter().all(|(rank, _)| !barrier.objects.contains_key(rank))
+        };
+        let index = self.group_barriers.iter().position(awaits_node).unwrap_or(self.group_barriers.len());
+        if index == self.group_barriers.len() {
+            let waiting = self.begin_waiting(title);
+            self.group_barriers.push(GroupBarrier { waiting, id, members, objects: BTreeMap::new() });
+        }
+        let barrier = &mut self.group_barriers[index];
+        barrier.waiting.askers.push(asker);
+        barrier.waiting.size += objects.iter().map(|(_, object)| object.len()).sum::<usize>();
+        barrier.objects.extend(objects);
+        if (barrier.objects.len() as u64) < barrier.members.count() {
+            return;
+        }
+        let GroupBarrier { waiting, objects, .. } = self.group_barriers.remove(index);
+        if waiting.size > DATA_LIMIT {
+            return self.fail(&waiting, &too_much_data());
+        }
+        let reply = HubReply::Response(Response::Values(objects.into_values().collect()));
+        for asker in waiting.askers {
+            self.reply(asker, Ok(reply.clone()));
+        }
+    }
+
+    /// The member will never hear how they have ended, so they fail for all.
+    pub(super) fn drop_entries_of(&mut self, member: MemberId) {
+        let host = &self.members.get(member).host;
+        let error = Error::failed(format!("the link to the node {host} is lost"));
+        let has_entered = |waiting: &Waiting| waiting.askers.iter().any(|asker| asker.member == member);
+        let mut failed: Vec<Waiting> = Vec::new();
+        failed.extend(
+            self.job_barrier.take_if(|barrier| has_entered(&barrier.waiting)).map(|barrier| barrier.waiting),
+        );
+        let groups = self.group_barriers.extract_if(.., |barrier| has_entered(&barrier.waiting));
+        failed.extend(groups.map(|barrier| barrier.waiting));
+        for waiting in failed {
+            self.fail(&waiting, &error);
+        }
+    }
+
+    pub(super) fn check_barriers(&mut self) {
+        if let Some(barrier) = self.job_barrier.take() {
+            // An entry holds all the ranks of its node, and one whose rank has ended is still in the barrier.
+            let mut entered: Vec<MemberId> =
+                barrier.waiting.askers.iter().map(|asker| asker.member).collect();
+            entered.sort_unstable();
+            let is_awaited = |hub: &Self, rank| {
+                hub.members.owner(rank).is_none_or(|owner| entered.binary_search(&owner).is_err())
+            };
+            if self.can_be_passed(&barrier.waiting, &is_awaited) {
+                self.job_barrier = Some(barrier);
+            }
+        }
+        for barrier in std::mem::take(&mut self.group_barriers) {
+            let is_awaited =
+                |_: &Self, rank| barrier.members.contains(rank) && !barrier.objects.contains_key(&rank);
+            if self.has_all_links(&barrier) && self.can_be_passed(&barrier.waiting, &is_awaited) {
+                self.group_barriers.push(barrier);
+            }
+        }
+    }
+
+    /// If not, it has been failed, here and below.
+    fn has_all_links(&mut self, barrier: &GroupBarrier) -> bool {
+        let Some(since) = self.all_started_at.filter(|_| !self.news.have_all_come) else { return true };
+        let Some(rank) = barrier.members.iter().find(|&rank| self.members.owner(rank).is_none()) else {
+            return true;
+        };
+        let has_failed = self.has_waited_for_link(since);
+        if has_failed {
+            self.fail(&barrier.waiting, &self.no_link(rank));
+        }
+        !has_failed
+    }
+
+    fn can_be_passed(&mut self, waiting: &Waiting, is_awaited: &dyn Fn(&Self, u32) -> bool) -> bool {
+        let mut deserter = None;
+        let mut lost = None;
+        for member in self.members.with_absent_ranks() {
+            let mut ended = member.news.ended.iter();
+            deserter =
+                deserter.or(ended.find(|ended| ended.has_used_pmi && is_awaited(self, ended.rank)).copied());
+            if let (None, Presence::Lost(since)) = (lost, member.presence) {
+                lost =
+                    member.news.ranks.iter().find(|&rank| is_awaited(self, rank)).map(|rank| (rank, since));
+            }
+        }
+        if let Some(ended) = deserter {
+            self.end_job(
+                ended.ending.shell_status().max(1),
+                ended.ending.without_entering(ended.rank, &waiting.title),
+            );
+        } else if let Some((rank, since)) = lost
+            && self.has_waited_for_link(since.max(waiting.since))
+        {
+            self.fail(waiting, &self.no_link(rank));
+            return false;
+        }
+        true
+    }
+
+    fn fail(&mut self, waiting: &Waiting, error: &Error) {
+        for &asker in &waiting.askers {
+            self.reply(asker, Err(error.clone()));
+        }
+    }
+}
+
+fn too_much_data() -> Error {
+    Error::no_memory("what all ranks have put for one barrier passes the limit of 1 GiB")
+}

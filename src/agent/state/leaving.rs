@@ -1,0 +1,154 @@
+//! When the agent may go, since other nodes may need it; and how a job ends that has no launcher to end it.
+
+use std::time::Duration;
+
+use super::Agent;
+use crate::link::message::{Goodbye, JobEnd, Up};
+use crate::model::exit::OWN_FAILURE;
+use crate::protocol::agent::{Order, Stage};
+
+/// How long a node that is done waits to tell the others so, or for others that are yet to begin: from its first
+/// init, from a failure before init, and from the end of the job.
+const STAY_AFTER_INIT: Duration = Duration::from_secs(1);
+const STAY_AFTER_FAILURE: Duration = Duration::from_secs(2);
+const STAY_AFTER_END: Duration = Duration::from_secs(5);
+/// Each node may have a terminal or a log of its own, but a thousand lines would bury the cause.
+const NODES_THAT_TELL: u32 = 8;
+
+#[derive(Default)]
+pub struct Leaving {
+    /// The last wrapper, whose program has ended. A launcher would kill the agent once that has gone.
+    pub lingering: Option<u32>,
+    stay_until: Option<Duration>,
+    has_used_pmi: bool,
+    /// Other nodes can ask for its clients' data.
+    pub has_served_pmix: bool,
+    /// If this node has ended the job, and whether the hub has been told.
+    own_end: Option<JobEnd>,
+    has_told_end: bool,
+}
+
+impl Agent {
+    pub(super) fn note_use_of_pmi(&mut self) {
+        if !std::mem::replace(&mut self.leaving.has_used_pmi, true) {
+            self.stay_for(STAY_AFTER_INIT);
+        }
+    }
+
+    pub(super) fn note_early_failure(&mut self) {
+        self.stay_for(STAY_AFTER_FAILURE);
+    }
+
+    pub(super) fn note_end_of_job(&mut self, rank: u32, code: i32) {
+        if !std::mem::replace(&mut self.is_ending, true) {
+            self.stay_for(STAY_AFTER_END);
+            self.leaving.own_end = Some(JobEnd { code, rank, host: self.host.clone() });
+        }
+    }
+
+    fn stay_for(&mut self, time: Duration) {
+        self.leaving.stay_until = self.leaving.stay_until.max(Some(self.now + time));
+    }
+
+    pub(super) fn tell_end_of_job(&mut self) {
+        if let (Some(end), false, true) =
+            (&self.leaving.own_end, self.leaving.has_told_end, self.links.is_linked)
+        {
+            self.leaving.has_told_end = true;
+            self.tell_hub(Up::JobEnds(end.clone()));
+        }
+    }
+
+    pub(super) fn leaving_deadline(&self) -> Option<Duration> {
+        let is_waiting = self.leaving.lingering.is_some() || self.is_ending;
+        self.leaving.stay_until.filter(|&time| is_waiting && time > self.now)
+    }
+
+    pub fn is_ending_job_without_launcher(&self) -> bool {
+        self.is_ending && self.job.linking.replaces_launcher()
+    }
+
+    /// Whether the agent is to stay although its ranks are done.
+    pub fn is_needed_by_job(&self) -> bool {
+        let has_time = self.leaving.stay_until.is_some_and(|time| self.now < time);
+        if self.is_ending {
+            return self.job.linking.replaces_launcher() && has_time && !self.has_ended_all_ranks();
+        }
+        if !self.has_other_nodes() || self.links.job.end.is_some() {
+            return false;
+        }
+        if !self.links.is_linked {
+            return has_time && self.link_failure().is_none();
+        }
+        if self.links.is_root() && has_time && !self.links.job.have_all_begun {
+            return true;
+        }
+        // A launcher must hear of a failure at once.
+        let has_succeeded =
+            self.ranks.values().all(|rank| rank.ending().is_some_and(|ending| ending.status().success()));
+        let is_asked = self.links.tree.has_children() || self.leaving.has_served_pmix;
+        self.leaving.has_used_pmi && has_succeeded && is_asked && self.links.job.is_in_pmi
+    }
+
+    /// For a job with no launcher: whether the word of its end has reached every `pmishim run`, or will.
+    fn has_ended_all_ranks(&self) -> bool {
+        let job = &self.links.job;
+        let has_reached_hub = job.end.is_some() && (job.have_all_come || !self.links.is_root());
+        self.has_met_whole_node() && (has_reached_hub || !self.has_other_nodes())
+    }
+
+    /// For such a job: whether some ranks may never hear of its end, and no other agent will see to that.
+    pub fn has_left_ranks_running(&self) -> bool {
+        let is_to_tell_all = self.links.is_root() || self.links.job.end.is_none();
+        self.is_ending_job_without_launcher() && is_to_tell_all && !self.has_ended_all_ranks()
+    }
+
+    pub(super) fn update_leaving(&mut self) {
+        self.tell_end_of_job();
+        if self.job.linking.replaces_launcher() {
+            self.end_job_without_launcher();
+        }
+        let Some(rank) = self.leaving.lingering else { return };
+        let has_successor = self.ranks.values().filter(|rank| rank.has_wrapper()).count() > 1;
+        if has_successor || !self.is_needed_by_job() {
+            self.leaving.lingering = None;
+            self.dismiss(rank);
+        }
+    }
+
+    fn end_job_without_launcher(&mut self) {
+        let is_running = self.ranks.values().any(|rank| rank.is_running() && rank.stage != Stage::Finalized);
+        let needs_link =
+            self.is_pmi_in_use() || (is_running && self.links.job.is_in_pmi && !self.links.is_linked);
+        if let Some(error) = self.link_failure().filter(|_| needs_link && self.links.job.end.is_none()) {
+            self.end_job(OWN_FAILURE, Some(error.to_string()));
+        }
+        let Some(end) = self.leaving.own_end.clone().or(self.links.job.end.clone()) else { return };
+        let mut message = None;
+        if !std::mem::replace(&mut self.is_ending, true) {
+            self.stay_for(STAY_AFTER_END);
+            let words = format!("rank {} on {} has ended it", end.rank, end.host);
+            message = Some(words).filter(|_| self.job.linking.node_number < NODES_THAT_TELL);
+        }
+        let ranks: Vec<u32> =
+            self.ranks.values().filter(|rank| rank.has_wrapper()).map(|rank| rank.info.number).collect();
+        for rank in ranks {
+            self.hand_over(rank, Order::EndJob { code: end.code, message: message.take() });
+        }
+    }
+
+    /// The agent's last act.
+    pub fn leave_tree(&mut self) {
+        self.tell_news();
+        self.tell_hub(Up::Leave);
+        if let Some(hub) = self.links.tree.hub_mut() {
+            hub.update();
+        }
+        self.hear_hub();
+        self.links.tree.detach(match (self.links.is_root(), self.leaving.has_used_pmi) {
+            (true, true) => Goodbye::RootAfterPmi,
+            (true, false) => Goodbye::RootWithoutPmi,
+            (false, _) => Goodbye::Branch,
+        });
+    }
+}

@@ -1,0 +1,269 @@
+//! What agents tell each other.
+//!
+//! A job's agents form a tree. The root's agent also has the hub, which holds all that the job shares. The other
+//! agents only pass messages on: [`Up`] to the hub, and [`Down`] from it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Card;
+use crate::model::error::Result;
+use crate::model::group::GroupId;
+use crate::model::ranks::RankSet;
+use crate::protocol::agent::{Ending, Host, NameRequest, NodeAnswer, Response, Survey};
+
+/// Changes with any type that a message holds.
+pub const VERSION: u32 = 1;
+/// For one message, in bytes.
+pub const LIMIT: usize = 1 << 30;
+
+/// An agent's place in the tree. One that joins again gets another.
+pub type MemberId = u32;
+pub const ROOT: MemberId = 0;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    /// An agent's first words to the root. `unused` is a place that it has got before, and could not reach.
+    AskForPlace {
+        unused: Option<MemberId>,
+    },
+    /// With no `parent`, this very link is the one to keep.
+    Place {
+        member: MemberId,
+        parent: Option<Card>,
+    },
+    Up(MemberId, Up),
+    /// To one member, or to all.
+    Down(Option<MemberId>, Down),
+    /// From a parent that hangs up on purpose.
+    Goodbye(Goodbye),
+    /// The only request on a link from another job, and its reply.
+    Visit(Visit),
+    VisitEnded(Result<Response>),
+}
+
+impl Message {
+    /// With its length before it.
+    pub fn encode(&self) -> Arc<Vec<u8>> {
+        let mut bytes = postcard::to_extend(self, vec![0; 4]).expect("every message can be serialised");
+        let length = u32::try_from(bytes.len() - 4).unwrap_or(u32::MAX);
+        bytes[..4].copy_from_slice(&length.to_le_bytes());
+        Arc::new(bytes)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Goodbye {
+    /// The job is over.
+    RootAfterPmi,
+    /// The tasks' next `pmishim run` may bring another root.
+    RootWithoutPmi,
+    /// The root has another place to give.
+    Branch,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Up {
+    /// With a `card` if it can be a parent.
+    Join {
+        job_size: u32,
+        host: String,
+        card: Option<Card>,
+        news: NodeNews,
+    },
+    News(NodeNews),
+    Leave,
+    /// From their parent, or from an agent above that.
+    Lost(Vec<MemberId>),
+    Ask {
+        call: u64,
+        request: HubRequest,
+    },
+    Answer {
+        survey: u64,
+        answer: NodeAnswer,
+    },
+    RankData {
+        fetch: u64,
+        data: Result<Response>,
+    },
+    /// The wait that this member has reported is over.
+    StallEnded(Subject),
+    JobEnds(JobEnd),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Down {
+    Welcome {
+        roots_host: String,
+    },
+    /// `is_passing` if it may be the root of the tasks' earlier `pmishim run`.
+    Refused {
+        why: String,
+        is_passing: bool,
+    },
+    News(JobNews),
+    /// Where all ranks are, in a job whose launcher does not say.
+    Placement(Vec<Host>),
+    Reply {
+        call: u64,
+        result: Result<HubReply>,
+    },
+    /// Every rank has reached it. Each node's `puts` are [records](crate::model::record).
+    JobBarrier {
+        number: u32,
+        puts: Vec<Vec<u8>>,
+    },
+    Question {
+        survey: u64,
+        question: Question,
+    },
+    FetchRankData {
+        fetch: u64,
+        rank: u32,
+        generation: u32,
+    },
+    /// For a cause that only the hub has seen.
+    EndJob {
+        code: i32,
+        message: Option<String>,
+    },
+}
+
+/// What the hub knows of a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeNews {
+    /// Those whose wrappers have come.
+    pub ranks: RankSet,
+    /// Whether each of them has begun PMI, or ended.
+    pub have_all_begun: bool,
+    /// Whether one is between init and finalize.
+    pub is_in_pmi: bool,
+    pub ended: Vec<EndedRank>,
+    /// Set once the node gives no later barrier than this to the launcher.
+    pub last_launchers_barrier: Option<u32>,
+    /// Whether a barrier of the launcher's is over. Every `pmishim run` of the job has started by then.
+    pub has_passed_a_barrier: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EndedRank {
+    pub rank: u32,
+    pub ending: Ending,
+    pub has_used_pmi: bool,
+}
+
+/// What every node knows of the job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobNews {
+    /// Whether every rank is behind an agent that has joined, and whether each has also begun PMI, or ended.
+    pub have_all_come: bool,
+    pub have_all_begun: bool,
+    pub is_in_pmi: bool,
+    pub barriers: BarrierCarrier,
+    pub end: Option<JobEnd>,
+}
+
+/// Who carries the job's barriers. The launcher does until all agents have agreed on its last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum BarrierCarrier {
+    #[default]
+    Launcher,
+    /// Each agent is to hold further barriers back, and tell its last.
+    Changing,
+    LinksAfter(u32),
+    /// A link was lost during the change.
+    LauncherForGood,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobEnd {
+    pub code: i32,
+    pub rank: u32,
+    pub host: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum HubRequest {
+    /// All of the node's ranks have reached it. `title` names it in a message, here and below.
+    JobBarrier {
+        number: u32,
+        title: String,
+        puts: Vec<u8>,
+    },
+    /// The reply has the objects of all `members`, in order.
+    GroupBarrier {
+        id: GroupId,
+        title: String,
+        members: RankSet,
+        objects: Vec<(u32, Vec<u8>)>,
+    },
+    Name(NameRequest),
+    RankData {
+        rank: u32,
+        generation: u32,
+    },
+    /// Asks every node, unless another has the `claim`.
+    Survey {
+        question: Question,
+        claim: Option<Claim>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum HubReply {
+    Response(Response),
+    Survey(Survey),
+    /// Another node reports this stall.
+    Claimed,
+}
+
+/// The right to report a stall for the whole job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub subject: Subject,
+    /// How many reports came before. `None` if `PMISHIM_TIMEOUT` has run out.
+    pub round: Option<u32>,
+}
+
+/// What ranks wait for. It is the same on all nodes that wait for the same.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Subject {
+    /// Ranks in start-up count as waiting for the first.
+    JobBarrier(u32),
+    Group(GroupId),
+    MpiFinalize,
+    /// By its title.
+    OtherCall(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Question {
+    /// Number 0 asks who has not begun PMI.
+    LateForBarrier(u32),
+    LateForGroup {
+        id: GroupId,
+        members: RankSet,
+    },
+    LateForMpiFinalize,
+    /// Only the claim counts.
+    Nothing,
+    /// Every rank, for `pmishim status`.
+    Status {
+        with_stacks: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Visit {
+    /// The reply has the objects of all places, in order.
+    Meet {
+        name: String,
+        place: u32,
+        object: Vec<u8>,
+    },
+    Get {
+        key: Vec<u8>,
+    },
+}
