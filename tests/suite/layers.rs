@@ -9,8 +9,8 @@ use proc_macro2::{Delimiter, Spacing, TokenStream, TokenTree};
 use crate::harness::ROOT;
 
 /// Lowest first. A folder uses only those before it.
-const LAYERS: [&str; 12] = [
-    "model", "sys", "launcher", "settings", "protocol", "node", "observe", "backend", "session", "front",
+const LAYERS: [&str; 13] = [
+    "model", "sys", "launcher", "settings", "protocol", "link", "node", "observe", "backend", "session", "front",
     "agent", "bin",
 ];
 

@@ -1,6 +1,6 @@
 //! An agent with one rank, and no sockets.
 
-use pmishim::agent::service::{Output, Service};
+use pmishim::agent::service::{Action, Output, Service};
 use pmishim::front::wire::Conversation;
 use pmishim::protocol::agent::{Arrival, JobInfo, Order, RankInfo, Response};
 
@@ -21,7 +21,7 @@ pub fn replies_to(mut requests: &[u8]) -> Vec<Vec<u8>> {
         for output in outputs {
             match output {
                 Output::Reply { bytes, .. } => replies.push(bytes),
-                Output::Order { order: Order::Ask { call, .. }, .. } => {
+                Output::Action(Action::Order { order: Order::Ask { call, .. }, .. }) => {
                     service.agent.wrapper_responded(call, Ok(Response::Value(None)));
                 }
                 _ => {}

@@ -175,6 +175,7 @@ impl Job {
             process.env(name, std::env::var(name).unwrap());
         }
         process.env("XDG_CACHE_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
+        process.env("XDG_CONFIG_HOME", format!("{folder}/config"));
         process.env("OMPI_ALLOW_RUN_AS_ROOT", "1").env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
         process.env("WITH_SLURM_CPUS", self.placement.most_on_a_node().to_string());
         process.stdin(Stdio::null());

@@ -2,15 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::*;
+use super::{STALL, exit};
+use crate::agent::state::*;
 use crate::protocol::agent::{Abort, Arrival, Ending, Interface, StallKind, StallReport};
 
-const STALL: u64 = 30;
 const SEGV: i32 = libc::SIGSEGV;
-
-const fn exit(code: i32) -> i32 {
-    code << 8
-}
 
 /// The first three ranks of a job.
 struct Node {
@@ -56,6 +52,7 @@ impl Node {
             local_ranks: vec![0, 1, 2],
             local_size: 3,
             is_sure_of_absence: true,
+            has_group_barriers: true,
             ..JobInfo::default()
         };
         let stall = Some(Duration::from_secs(STALL));
@@ -63,13 +60,24 @@ impl Node {
         self.agent.arrive(Arrival { job, rank });
     }
 
+    /// The wrappers see no MPI, and can add nothing to what the agent knows of a rank.
     fn collect(&mut self) {
+        let stopped = self.stopped.clone();
+        let is_stopped = |rank| stopped.contains(&rank);
+        self.agent.tick(&is_stopped);
         while let Some(action) = self.agent.next_action() {
             match action {
+                Action::Order {
+                    order: Order::Ask { call, request: WrapperRequest::FindMpiCall | WrapperRequest::Inspect(_) | WrapperRequest::FindCard { .. } },
+                    ..
+                } => {
+                    self.agent.wrapper_responded(call, Ok(Response::Value(None)));
+                    self.agent.tick(&is_stopped);
+                }
                 Action::Respond { call, result } => assert!(self.responses.insert(call, result).is_none()),
                 Action::Order { rank, order } => self.orders.push((rank, order)),
                 Action::EndJobUnaided { rank, .. } => self.unaided.push(rank),
-                Action::Blocked { .. } => {}
+                _ => {}
             }
         }
     }
@@ -85,7 +93,7 @@ impl Node {
         assert!(self.has_succeeded(call));
     }
 
-    /// `None` if the agent has asked the link, which then answers `launchers`.
+    /// `None` if the agent has asked the wrapper, which then answers `launchers`.
     fn get(&mut self, rank: u32, key: &str, launchers: Option<&str>) -> Option<Option<String>> {
         let call = self.call(rank, Request::Get { key: key.into(), owner: None });
         let Some(response) = self.responses.remove(&call) else {
@@ -136,7 +144,6 @@ impl Node {
         let end = self.agent.now() + Duration::from_secs(seconds);
         while let Some(deadline) = self.agent.next_deadline().filter(|&deadline| deadline <= end) {
             self.agent.set_time(deadline);
-            self.agent.tick(&|rank| self.stopped.contains(&rank));
             self.collect();
         }
         self.agent.set_time(end);
@@ -169,6 +176,10 @@ impl Node {
             _ => None,
         })
     }
+}
+
+fn late_ranks(report: &StallReport) -> Vec<u32> {
+    report.survey.nodes[0].status.numbers()
 }
 
 #[test]
@@ -240,7 +251,7 @@ fn a_group_shows_its_members_puts_to_them_alone() {
 }
 
 #[test]
-fn only_a_group_with_an_outsider_goes_to_the_links() {
+fn only_a_group_with_an_outsider_goes_to_the_launcher() {
     let mut node = Node::initialized(5);
     let gather = |members: &[u32], object: &str| Request::Allgather {
         members: members.to_vec(),
@@ -313,11 +324,11 @@ fn each_stall_is_told_once_a_round_and_names_the_late_rank() {
         let expected = match kind {
             "start-up" => StallKind::StartUp,
             "barrier" => StallKind::Barrier { number: 1, is_launchers: size > 3 },
-            _ => StallKind::Other,
+            _ => StallKind::Group("0-2".parse().unwrap()),
         };
         for (speaker, report) in &reports {
             assert!(
-                *speaker != late && report.kind == expected && report.late == Some(vec![late]),
+                *speaker != late && report.kind == expected && late_ranks(report) == [late],
                 "{case}: {report:?}"
             );
         }
@@ -337,14 +348,12 @@ fn each_stall_is_told_once_a_round_and_names_the_late_rank() {
 }
 
 #[test]
-fn a_rank_whose_wrapper_has_not_come_is_left_to_the_records() {
+fn a_start_up_does_not_stall_for_ranks_of_which_nothing_is_known() {
     let mut node = Node::empty(3);
     node.arrive(0);
     node.call(0, Request::Init);
-    node.sleep(STALL / 2);
-    assert_eq!(node.orders.last(), Some(&(0, Order::AnnounceHeld)));
-    node.sleep(STALL / 2);
-    assert_eq!(node.reports()[0].1.late, None);
+    node.sleep(STALL);
+    assert!(node.reports().is_empty() && node.agent.next_deadline().is_none());
 }
 
 #[test]
@@ -352,7 +361,7 @@ fn a_timeout_is_the_last_word_and_takes_the_place_of_a_report() {
     let mut node = Node { timeout: Some(Duration::from_secs(2 * STALL)), ..Node::empty(3) };
     (0..3).for_each(|rank| node.arrive(rank));
     wait_for(&mut node, 1, "barrier");
-    node.sleep(100 * STALL);
+    node.sleep(2 * STALL);
     let rounds: Vec<_> =
         node.reports().iter().map(|(_, report)| (report.round, report.age.as_secs())).collect();
     assert_eq!(rounds, [(Some(0), STALL), (None, 2 * STALL)]);
@@ -368,7 +377,7 @@ fn a_stopped_wrapper_does_not_speak_and_a_stopped_job_does_not_stall() {
     node.stopped = vec![0];
     node.sleep(STALL);
     let [(speaker, report)] = &node.reports()[..] else { panic!("not one report") };
-    assert!(*speaker != 0 && report.late == Some(vec![0]) && report.round == Some(0));
+    assert!(*speaker != 0 && late_ranks(report) == [0] && report.round == Some(0));
 }
 
 #[test]
@@ -403,16 +412,7 @@ fn what_a_programs_end_means_for_the_job() {
 }
 
 #[test]
-fn an_early_failure_ends_the_job_whenever_and_wherever_pmi_is_used() {
-    for is_used_elsewhere in [true, false] {
-        let mut node = Node::arrived(5);
-        node.end(1, exit(5));
-        let [(1, call, WrapperRequest::IsPmiUsedElsewhere)] = node.wrapper_requests()[..] else {
-            panic!("no question")
-        };
-        node.answer(call, Response::Flag(is_used_elsewhere));
-        assert_eq!(node.verdicts()[0].starts_with("1 ends the job with 5"), is_used_elsewhere);
-    }
+fn an_early_failure_ends_the_job_whenever_pmi_is_used() {
     let mut first = Node::empty(3);
     first.arrive(1);
     first.end(1, exit(5));
@@ -474,7 +474,7 @@ fn a_killed_wrapper_ends_the_job_unless_the_launcher_does() {
 
     let mut failing = Node::empty(5);
     failing.arrive(2);
-    failing.agent.wrapper_ends_job(2);
+    failing.agent.wrapper_ends_job(2, 1);
     failing.kill_wrapper(2);
     assert!(failing.unaided.is_empty());
 

@@ -1,0 +1,11 @@
+//! Agents whose wrappers, launcher, network and clock are the test's.
+
+mod linked_nodes;
+mod one_node;
+mod simulation;
+
+const STALL: u64 = 30;
+
+const fn exit(code: i32) -> i32 {
+    code << 8
+}
