@@ -1,6 +1,7 @@
 //! One agent's part of the tree: it passes messages up to the hub and down from it. It does no I/O.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
 
 use super::hub::Hub;
 use crate::link::message::{Down, Goodbye, MemberId, Message, ROOT, Up};
@@ -12,7 +13,7 @@ pub type LinkId = u64;
 pub enum Traffic {
     Send {
         links: Vec<LinkId>,
-        message: Message,
+        bytes: Arc<Vec<u8>>,
     },
     /// After all that has been sent on it.
     Close(LinkId),
@@ -84,7 +85,7 @@ impl Tree {
 
     pub fn send(&mut self, links: Vec<LinkId>, message: Message) {
         if !links.is_empty() {
-            self.traffic.push_back(Traffic::Send { links, message });
+            self.traffic.push_back(Traffic::Send { links, bytes: message.encode() });
         }
     }
 

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use super::provider::{Evidence, Joining, Provider};
-use super::select::Chosen;
 use super::{Backend, Exchange, Sink, cannot_spawn, needs_run};
 use crate::launcher::{self, Family};
 use crate::model::error::Result;
@@ -40,7 +39,7 @@ impl Provider for Links {
 }
 
 /// `hosts` hold every rank once.
-pub fn join(job: Job, hosts: &[Host]) -> Chosen {
+pub fn join(job: Job, hosts: &[Host]) -> Arc<dyn Backend> {
     let mut node_of_rank = vec![0; job.size as usize];
     for (node, host) in hosts.iter().enumerate() {
         for &rank in &host.ranks {
@@ -48,7 +47,7 @@ pub fn join(job: Job, hosts: &[Host]) -> Chosen {
         }
     }
     let host_names = hosts.iter().map(|host| host.name.clone()).collect();
-    Chosen::new(NAME, Arc::new(LinkedJob { job, node_of_rank, host_names }))
+    Arc::new(LinkedJob { job, node_of_rank, host_names })
 }
 
 struct LinkedJob {

@@ -98,11 +98,7 @@ pub enum Down {
     Welcome {
         roots_host: String,
     },
-    /// `is_passing` if it may be the root of the tasks' earlier `pmishim run`.
-    Refused {
-        why: String,
-        is_passing: bool,
-    },
+    Refused(Refusal),
     News(JobNews),
     /// Where all ranks are, in a job whose launcher does not say.
     Placement(Vec<Host>),
@@ -129,6 +125,13 @@ pub enum Down {
         code: i32,
         message: Option<String>,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub why: String,
+    /// Whether it may come from the root of the tasks' earlier `pmishim run`.
+    pub is_passing: bool,
 }
 
 /// What the hub knows of a node.

@@ -84,8 +84,14 @@ pub fn stop_child(child: u32) {
 /// Waits until a stopped child is continued. One to which a debugger attaches is continued here, or it would
 /// stop again when the debugger leaves.
 pub fn wait_for_child(child: ProcessId) {
+    // A debugger may come and go between two looks, but then the child has stopped again. The first stop may not
+    // have been counted yet.
+    let stops = || super::task::status(child.pid).map_or(0, |status| status.context_switches);
+    let first_stops = stops();
     while child.is_stopped() {
-        if let (true, Some(pid)) = (is_traced(child.pid), Pid::from_raw(child.pid as i32)) {
+        if let (true, Some(pid)) =
+            (is_traced(child.pid) || stops() > first_stops + 1, Pid::from_raw(child.pid as i32))
+        {
             _ = rustix::process::kill_process(pid, Signal::CONT);
             return;
         }

@@ -26,6 +26,8 @@ pub struct Status {
     /// The debugger's process id, or 0.
     pub tracer: u32,
     pub threads: u32,
+    /// How often it has gone to sleep, or stopped.
+    pub context_switches: u64,
 }
 
 impl Status {
@@ -46,6 +48,7 @@ pub fn status(task: u32) -> Option<Status> {
         parent: status.ppid as u32,
         tracer: status.tracerpid as u32,
         threads: status.threads as u32,
+        context_switches: status.voluntary_ctxt_switches.unwrap_or(0),
     })
 }
 

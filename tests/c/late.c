@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <time.h>
 #ifdef WITH_MPI
 #include <mpi.h>
 #endif
@@ -73,6 +74,12 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (has_fault(argv, "compute-after", me)) sleep(3);
+    if (has_fault(argv, "sleep-after", me)) while (access("go", F_OK) != 0) usleep(330000);
+    for (time_t end = time(NULL) + 5; has_fault(argv, "spin-after", me) && time(NULL) < end;) {}
+    for (int step = 0; has_fault(argv, "write-after", me) && step < 50; step++, usleep(100000)) {
+        FILE *checkpoint = fopen("checkpoint", "a");
+        CHECK(fputs("data", checkpoint) >= 0 && fclose(checkpoint) == 0);
+    }
     MPI_Finalize();
     SAY("ok %d/%d", me, size);
     return 0;

@@ -82,10 +82,10 @@ static void all_groups(void)
     if (rank % 2) big(across, peer);
 }
 
-/* Rank 1 never takes part, and there is no barrier of the whole job. */
-static void with_an_outsider(void)
+/* Rank 0 or 1 never takes part, and there is no barrier of the whole job. */
+static void with_an_outsider(int outsider)
 {
-    if (rank != 1) repeat((int[]){3, 0, 2}, 3);
+    if (rank != outsider) repeat((int[]){3, 1 - outsider, 2}, 3);
 }
 
 /* Nothing reaches the other node. */
@@ -169,8 +169,8 @@ int main(int argc, char **argv)
     load();
     CHECK(argc > 1);
     join();
-    if (IS("all")) { all_groups(); names(); with_an_outsider(); }
-    else if (IS("outsider")) with_an_outsider();
+    if (IS("all")) { all_groups(); names(); with_an_outsider(1); }
+    else if (IS("outsider")) with_an_outsider(atoi(argv[2]));
     else if (IS("only-local")) only_local_groups();
     else if (IS("late")) late_member(atoi(argv[2]));
     else if (IS("serve")) serve(argv[2], argv[3]);

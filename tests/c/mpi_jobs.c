@@ -64,6 +64,8 @@ static void accept_jobs(int count)
     if (rank == 0) {
         MPI_Open_port(MPI_INFO_NULL, port);
         if (symlink(port, "port") != 0) MPI_Abort(MPI_COMM_WORLD, 99);
+        /* So that all are waiting. */
+        sleep(1);
     }
     while (count--) {
         MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other);

@@ -85,9 +85,11 @@ static void names(void)
     pmix_info_t entry = {.key = "service", .value = {.type = PMIX_STRING, .data.string = "port"}};
     pmix_pdata_t found = {.key = "service"};
     char *keys[] = {"service", NULL};
+    const pmix_info_t wait[] = {{.key = PMIX_WAIT, .value = {.type = PMIX_INT}},
+                                {.key = PMIX_TIMEOUT, .value = {.type = PMIX_INT, .data.integer = 1}}};
+    if (me.rank == 0) CHECK(PMIx_Lookup(&(pmix_pdata_t){.key = "nobody's"}, 1, wait, 2) == PMIX_ERR_NOT_FOUND);
     if (me.rank == 0) OK(PMIx_Publish(&entry, 1));
-    fence(NULL, 0, false);
-    OK(PMIx_Lookup(&found, 1, NULL, 0));
+    OK(PMIx_Lookup(&found, 1, wait, 1));
     CHECK(!strcmp(found.value.data.string, "port"));
     fence(NULL, 0, false);
     if (me.rank == 0) OK(PMIx_Unpublish(keys, NULL, 0));
@@ -147,6 +149,10 @@ int main(int argc, char **argv)
         return desert();
     } else if (!strcmp(argv[1], "appnum")) {
         printf("rank %u has appnum %u\n", me.rank, get(me.rank, PMIX_APPNUM)->data.uint32);
+    } else if (!strcmp(argv[1], "unfenced")) {
+        if (me.rank == size - 1) usleep(300000);
+        put_blob("late", 100);
+        check_blob("late", me.rank == size - 1 ? 0 : size - 1, 100);
     } else if (!strcmp(argv[1], "halves")) {
         among_even_and_odd();
     } else if (!strcmp(argv[1], "names")) {

@@ -10,8 +10,8 @@ use crate::harness::ROOT;
 
 /// Lowest first. A folder uses only those before it.
 const LAYERS: [&str; 13] = [
-    "model", "sys", "launcher", "settings", "protocol", "link", "node", "observe", "backend", "session", "front",
-    "agent", "bin",
+    "model", "sys", "launcher", "settings", "protocol", "link", "node", "observe", "backend", "session",
+    "front", "agent", "bin",
 ];
 
 /// A path such as `sys::pmix::Library`, in its parts.

@@ -2,7 +2,7 @@
 
 use crate::harness::Launcher::{self, *};
 use crate::harness::{
-    Job, Missing, Outcome, PMISHIM, Placement, Test, client, compile, dependency, flags_of, scratch, words,
+    Job, Missing, Outcome, PMISHIM, Placement, Test, client, compile, dependency, flags_of, words,
 };
 use crate::run_protocol::RAW_CLIENT;
 
@@ -19,18 +19,17 @@ struct Column {
     launcher: Launcher,
     /// What comes before the program: nothing under the library's own launcher.
     wrapper: String,
-    shared_dir: (tempfile::TempDir, String),
 }
 
 impl Column {
     fn mpich(launcher: Launcher) -> Self {
         let wrapper = if launcher == Hydra5 { String::new() } else { format!("{PMISHIM} run --") };
-        Self { prefix: "mpich5", python_prefix: "mpi4py", launcher, wrapper, shared_dir: scratch() }
+        Self { prefix: "mpich5", python_prefix: "mpi4py", launcher, wrapper }
     }
 
     fn open_mpi(launcher: Launcher) -> Self {
         let wrapper = if launcher == OpenMpi5 { String::new() } else { format!("{PMISHIM} run --") };
-        Self { prefix: "ompi5", python_prefix: "mpi4py-ompi", launcher, wrapper, shared_dir: scratch() }
+        Self { prefix: "ompi5", python_prefix: "mpi4py-ompi", launcher, wrapper }
     }
 
     /// Spawned jobs get the launcher's environment.
@@ -41,7 +40,6 @@ impl Column {
         let job = job.launcher_env("FI_PROVIDER", "tcp").env("LD_LIBRARY_PATH", "").time_limit(60);
         match self.launcher {
             SlurmWire => job.launcher_env("SLURM_OVERLAP", "1"),
-            SlurmPmix => job.launcher_env("PMISHIM_SHARED_DIR", &self.shared_dir.1),
             _ => job,
         }
     }
@@ -73,7 +71,7 @@ impl Column {
 
     /// Ranks 0 and 2, on different nodes, make a communicator that rank 1 never hears of.
     fn has_subsets(&self) -> Test {
-        let job = self.job(Placement::Blocks(&[2, 1])).env("PMISHIM_SHARED_DIR", "");
+        let job = self.job(Placement::Blocks(&[2, 1]));
         all_have(&job.run(&borrowed(&words(&self.command("subset")?)))?, "subset", 3);
         Ok(())
     }
@@ -157,12 +155,12 @@ tests!(
         outcome.fails().says("Open MPI's mpirun and srun --mpi=pmi2 can spawn");
     }
 
-    fn only_a_client_on_the_port_is_told_pmi_1_2_and_only_if_every_group_will_work() {
+    fn only_a_client_on_the_port_is_told_pmi_1_2() {
         let program = client("wire_groups");
         let two_nodes = |launcher: Launcher| launcher.with(Placement::Blocks(&[2, 2])).time_limit(30);
-        for (launcher, subversion) in [(SlurmWire, 2), (OpenMpi4, 2), (SlurmPmix, 1)] {
+        for launcher in [SlurmWire, OpenMpi4, SlurmPmix] {
             let outcome = two_nodes(launcher).run(&[PMISHIM, "run", &program])?;
-            outcome.all_ok().is_quiet().prints(&format!("pmi_version=1 pmi_subversion={subversion}\n"));
+            outcome.all_ok().is_quiet().prints("pmi_version=1 pmi_subversion=2\n");
         }
         let script = format!("{RAW_CLIENT} echo \"$reply\"; ask cmd=finalize");
         let like_flux = Job::alone().run(&[PMISHIM, "run", "--serve=pmi", "bash", "-c", &script])?;

@@ -103,8 +103,8 @@ tests!(
                 job(launcher, THREE).env("PMISHIM_STALL", "1.5").env("PMISHIM_TIMEOUT", "3").time_limit(40);
             job.run(&[PMISHIM, "run", "sh", "-c", &script])?
                 .exits(124)
-                .says("stalled for 1.5 s in start-up (pmix); missing ranks: 1 on n1")
-                .says("has not called PMI_Init: blocked in openat(")
+                .says("stalled for 1.5 s in MPI_Init; missing ranks: 1 on n1")
+                .says("has not called MPI_Init: blocked in openat(")
                 .never("rank 0 of");
         }
     }

@@ -64,8 +64,8 @@ tests!(
             .says("srun --mpi=pmi2 can spawn");
     }
 
-    fn separate_jobs_connect_through_the_shared_folder() {
-        let driver = r#""$@" accept 2 & "$@" connect && "$@" connect && wait $!"#;
+    fn two_jobs_that_connect_to_one_port_at_once_are_both_served() {
+        let driver = r#""$@" accept 2 & first=$!; "$@" connect & "$@" connect && wait $! && wait $first"#;
         let job = job(Hydra, TWO).env("PMISHIM_SHARED_DIR", ".");
         let outcome = job.run_inside(&["sh", "-c", driver, "sh"], &[PMISHIM, "run", &jobs_5()?])?;
         outcome.exits(0).prints_times("accept: 4 ranks", 4).prints_times("connect: 4 ranks", 4);

@@ -1,7 +1,7 @@
 //! The PMI-2 wire protocol of `pmishim run`, with Slurm's own client and with one in bash.
 
 use crate::harness::Launcher::{self, *};
-use crate::harness::{Job, LIBRARY, Missing, Outcome, PMISHIM, Placement, client, scratch, system_library};
+use crate::harness::{Job, LIBRARY, Missing, Outcome, PMISHIM, Placement, client, system_library};
 use crate::run_protocol::RAW_CLIENT;
 
 /// `send` gives a request its length, `receive` prints a reply without its own, and `request` does both.
@@ -61,8 +61,7 @@ tests!(
     }
 
     fn slurms_client_works_where_srun_offers_it_nothing() {
-        let (_guard, folder) = scratch();
-        let job = with_slurms_client(SlurmLibpmi)?.env("PMISHIM_SHARED_DIR", &folder);
+        let job = with_slurms_client(SlurmLibpmi)?;
         job.run(&[PMISHIM, "run", &client("pmi2_wire"), "all"])?.all_ok().is_quiet();
     }
 

@@ -68,14 +68,19 @@ tests!(
     }
 
     fn some_ranks_have_a_fence_of_their_own() {
-        let (_guard, folder) = scratch();
-        run(&SlurmPmix.with(Placement::UNEVEN).env("PMISHIM_SHARED_DIR", &folder), &["halves"])?
-            .all_ok()
-            .is_quiet();
+        run(&SlurmPmix.with(Placement::UNEVEN), &["halves"])?.all_ok().is_quiet();
     }
 
-    fn names_go_to_the_launcher() {
-        run(&SlurmWire.with(THREE), &["names"])?.all_ok();
+    fn names_go_to_the_launcher_or_the_links_and_a_lookup_can_wait() {
+        for launcher in [SlurmWire, SlurmPmix] {
+            run(&launcher.with(THREE), &["names"])?.all_ok().is_quiet();
+        }
+    }
+
+    fn a_get_waits_for_another_nodes_commit_and_needs_no_fence() {
+        for launcher in [Hydra, SlurmPmix] {
+            run(&launcher.with(THREE), &["unfenced"])?.all_ok().is_quiet();
+        }
     }
 
     fn one_rank_alone_may_be_a_client() {
@@ -161,7 +166,9 @@ tests!(
             let job = SlurmWire.with(Placement::Blocks(&[2, 2])).env("PMISHIM_PMIX_SERVER_LIBRARY", &library);
             run(&job.time_limit(30), &["desert"])?
                 .fails()
-                .says("rank 1 left without entering PMIx_Fence")
+                .says(": rank 1 ")
+                .says(" without entering PMIx_Fence")
+                .never("no link")
                 .never("fence gave 0");
         }
         // libpmix fails a fence within a node by itself.

@@ -23,15 +23,22 @@ tests!(
             [(Hydra, "mpich"), (OpenMpi4, "slurm"), (OpenMpi5, "mpich"), (SlurmWire, "slurm")]
         {
             let job = parent(launcher).env("PMISHIM_PMI2_INFO", layout);
-            have_heard_each_other(&job.run(&[&client("pmi2_spawn"), layout])?);
+            have_heard_each_other(&job.run(&[PMISHIM, "run", &client("pmi2_spawn"), layout])?);
         }
-        let job = parent(Hydra5).env("PMISHIM_PMI2_INFO", "slurm");
-        have_heard_each_other(&job.run(&[PMISHIM, "run", &client("pmi2_spawn"), "slurm"])?);
+    }
+
+    fn the_library_alone_spawns_and_names_run_for_connecting() {
+        parent(Hydra)
+            .run(&[&client("pmi2_spawn"), "plain"])?
+            .fails()
+            .prints("spawn gave 0")
+            .says("PMI2_Job_Connect failed: connecting jobs is not supported here")
+            .says("Put `pmishim run` before");
     }
 
     /// The program passes pointers that cannot be followed.
     fn info_items_are_read_only_if_their_layout_is_declared() {
-        have_heard_each_other(&parent(Hydra).run(&[&client("pmi2_spawn"), "plain"])?);
+        have_heard_each_other(&parent(Hydra5).run(&[PMISHIM, "run", &client("pmi2_spawn"), "plain"])?);
         let outcome = Job::alone().run(&[&client("pmi2_spawn"), "undeclared"])?;
         outcome.all_ok().prints("spawn gave -1").says("Set PMISHIM_PMI2_INFO=mpich");
     }

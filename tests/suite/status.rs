@@ -87,7 +87,8 @@ tests!(
         let job = &status["jobs"][0];
         assert_eq!([&status["host"], &job["backend"]], ["n1", "pmix"]);
         assert_eq!((&job["size"], &status["jobs"][1]), (&5.into(), &Value::Null));
-        let [waiting, late, _] = &job["ranks"].as_array().unwrap()[..] else { panic!("{status}") };
+        let [waiting, late, _, _, far] = &job["ranks"].as_array().unwrap()[..] else { panic!("{status}") };
+        assert_eq!([&far["host"], &far["call"], &job["unanswered"]], ["n2", "PMI_Barrier #1", ""]);
         assert_eq!([&waiting["stage"], &waiting["call"]], ["initialized", "PMI_Barrier #1"]);
         assert!(waiting["call_us"].as_u64().unwrap() > 0 && waiting["pid"].is_u64(), "{status}");
         assert_eq!(
@@ -117,24 +118,31 @@ tests!(
         assert_eq!([&job["size"], &job["ranks"][0]["rank"]], [8, 3], "{status}");
     }
 
-    fn with_the_shared_folder_one_call_covers_the_job() {
-        let (_guard, folder) = scratch();
-        let job =
-            Launcher::Hydra.with(Placement::Blocks(&[3, 2, 2])).launcher_env("PMISHIM_SHARED_DIR", &folder);
-        let command = ["sh", "-c", &blocking("1|5|6")];
-        let script = format!("{AWAIT_BOTH_NODES}$PMISHIM status; $PMISHIM attach 3 >&2");
+    fn behind_run_any_node_shows_the_whole_job_and_its_stacks() {
+        on_path("eu-stack")?;
+        let job = Launcher::Hydra.with(Placement::Blocks(&[3, 2, 2]));
+        let command = [PMISHIM, "run", "sh", "-c", &blocking("1|5|6")];
+        let script = format!(
+            "{AWAIT_BOTH_NODES}await n3 'ranks 5-6 .*fifo'; on n2 $PMISHIM status; on n3 $PMISHIM attach 3 >&2
+            on n3 $PMISHIM status --stacks >&2
+            kill -STOP $(on n3 'pgrep --ns $$ --nslist net pmishim-agent'); on n2 $PMISHIM status >&2"
+        );
         let outcome = beside(&job, &command, &script)?;
         shows(
             &outcome,
             &[
-                "n1: rank 1 (pid N, states): has not called PMI_Init: blocked in openat(N)",
+                "n1,n3: ranks 1,5-6 (states): has not called PMI_Init: blocked in openat(N)",
                 "n1,n2: ranks 0,2-4 (faults): in PMI_Barrier #1 for N",
-                "?: ranks 5-6: no answer. No rank of such a node has begun PMI, or all are stopped or gone",
             ],
         );
         outcome.says(&format!(
             "rank 3 is on n2; this attaches to it there:\nssh -t -- n2 '{PMISHIM} attach 3 --job="
         ));
+        outcome
+            .says("n1,n2,n3: + main  [ranks 0-6]")
+            .says("+ open_file  [ranks 1,5-6]")
+            .says("+ PMI_Barrier  [ranks 0,2-4]");
+        outcome.says(" n3: ranks 5-6: no answer");
     }
 
     fn equal_stacks_are_merged_with_either_tool() {
@@ -173,14 +181,14 @@ tests!(
             on n1 $PMISHIM attach 3 || echo "no such rank: $?"
             first=$(on n1 $PMISHIM status | head -n 1 | cut -d ' ' -f 1)
             launch "$@"
-            until [ $(on n1 $PMISHIM status | grep -c 'rank 0 .*Barrier') = 2 ]; do sleep 0.1; done
+            until [ $(on n1 $PMISHIM status --local | grep -c 'rank 0 .*Barrier') = 2 ]; do sleep 0.1; done
             on n1 $PMISHIM attach 0 || echo "two jobs: $?"
             on n1 $PMISHIM attach 0 --job $first -- -nx -batch -ex backtrace
         "#;
         let command = [PMISHIM, "run", "--", "sh", "-c", &blocking("1")];
         let outcome = beside(&Launcher::Hydra.with(Placement::Blocks(&[2, 1])), &command, script)?;
         outcome.exits(0).prints(" in open_file ").prints("faults.c");
-        outcome.prints("another node: 1").says("rank 2 is not on n1. To find a rank's host, run `pdsh");
+        outcome.prints("ssh -t -- n2 ").never("another node");
         outcome.prints("no such rank: 1").says("no job has a rank 3:");
         outcome.prints("two jobs: 1").says("several jobs have a rank 0; choose one with --job NAME:\n  kvs_");
     }

@@ -115,8 +115,7 @@ impl Links {
 
     pub fn carry(&mut self, traffic: Traffic) {
         match traffic {
-            Traffic::Send { links, message } => {
-                let bytes = message.encode();
+            Traffic::Send { links, bytes } => {
                 for link in links {
                     self.streams.entry(link).and_modify(|stream| stream.endpoint.send(bytes.clone()));
                 }

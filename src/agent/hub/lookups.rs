@@ -58,8 +58,10 @@ impl Hub {
             }
             Some((_, Presence::Lost(lost_at))) => Some(lost_at.max(since)),
             Some(_) => {
-                return self
-                    .end_fetch(id, Err(Error::failed(format!("all ranks of rank {rank}'s node have ended"))));
+                return self.end_fetch(
+                    id,
+                    Err(Error::failed(format!("all ranks of rank {rank}'s node have ended"))),
+                );
             }
             None => self.all_started_at,
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::link::Card;
-use crate::link::message::{Down, EndedRank, MemberId, NodeNews, ROOT};
+use crate::link::message::{EndedRank, MemberId, NodeNews, ROOT, Refusal};
 use crate::model::ranks::RankSet;
 use crate::protocol::agent::Host;
 
@@ -167,7 +167,6 @@ impl Members {
         Some((self.all.len() as MemberId - 1, card))
     }
 
-    /// The error is what to tell it, here and below.
     pub fn join(
         &mut self,
         id: MemberId,
@@ -175,9 +174,9 @@ impl Members {
         card: Option<Card>,
         news: NodeNews,
         job_size: u32,
-    ) -> Result<(), Down> {
+    ) -> Result<(), Refusal> {
         if self.presence(id) != Some(Presence::Expected) {
-            return Err(Down::Refused { why: "it has given no such place".to_owned(), is_passing: true });
+            return Err(Refusal { why: "it has given no such place".to_owned(), is_passing: true });
         }
         self.take_news(id, news, job_size)?;
         self.change(id, |member| {
@@ -186,13 +185,10 @@ impl Members {
         Ok(())
     }
 
-    pub fn take_news(&mut self, id: MemberId, news: NodeNews, job_size: u32) -> Result<(), Down> {
+    pub fn take_news(&mut self, id: MemberId, news: NodeNews, job_size: u32) -> Result<(), Refusal> {
         let had = &self.get(id).news.ranks;
         if !news.ranks.is_below(job_size) || !had.minus(&news.ranks).is_empty() {
-            return Err(Down::Refused {
-                why: "this node's ranks make no sense".to_owned(),
-                is_passing: false,
-            });
+            return Err(Refusal { why: "this node's ranks make no sense".to_owned(), is_passing: false });
         }
         let new_ranks = news.ranks.minus(had);
         let mut predecessors = BTreeSet::new();
@@ -284,18 +280,18 @@ impl Members {
 
 /// Whether an agent with `news` may take `rank` from its `owner`. It may be the same agent, with a new link, or the
 /// node's next.
-fn check_succession(owner: &Member, rank: u32, news: &NodeNews) -> Result<(), Down> {
+fn check_succession(owner: &Member, rank: u32, news: &NodeNews) -> Result<(), Refusal> {
     let host = &owner.host;
     match (owner.presence, owner.ended(rank)) {
         (Presence::Lost(_), _) => Ok(()),
         (Presence::Left, Some(ended)) if !ended.has_used_pmi || news.ended.contains(ended) => Ok(()),
         (_, Some(_)) => {
-            Err(Down::Refused { why: format!("rank {rank} has ended already, on {host}"), is_passing: true })
+            Err(Refusal { why: format!("rank {rank} has ended already, on {host}"), is_passing: true })
         }
         (_, None) => {
             let why =
                 format!("another process is rank {rank} already, on {host}. Give each job its own name");
-            Err(Down::Refused { why, is_passing: false })
+            Err(Refusal { why, is_passing: false })
         }
     }
 }

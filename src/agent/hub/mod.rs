@@ -17,7 +17,9 @@ use self::members::{Members, Presence};
 use self::surveys::{Holder, OpenSurvey};
 pub use self::surveys::{status_of_ended, time_to_answer};
 use crate::link::Card;
-use crate::link::message::{BarrierCarrier, Down, HubReply, HubRequest, JobNews, MemberId, Subject, Up};
+use crate::link::message::{
+    BarrierCarrier, Down, HubReply, HubRequest, JobNews, MemberId, Refusal, Subject, Up,
+};
 use crate::model::error::{Error, Result};
 use crate::model::exit::OWN_FAILURE;
 use crate::protocol::agent::Host;
@@ -121,11 +123,11 @@ impl Hub {
                 if job_size != self.job_size || is_from_other_root {
                     let why =
                         format!("it serves another job of this name, which has {} ranks", self.job_size);
-                    return self.send(member, Down::Refused { why, is_passing: false });
+                    return self.send(member, Down::Refused(Refusal { why, is_passing: false }));
                 }
                 match self.members.join(member, host, card, news, self.job_size) {
                     Ok(()) => self.welcome(member),
-                    Err(refusal) => self.send(member, refusal),
+                    Err(refusal) => self.send(member, Down::Refused(refusal)),
                 }
             }
             Up::Lost(members) => {
@@ -134,7 +136,7 @@ impl Hub {
             _ if !self.members.is_linked(member) => {}
             Up::News(news) => {
                 if let Err(refusal) = self.members.take_news(member, news, self.job_size) {
-                    self.send(member, refusal);
+                    self.send(member, Down::Refused(refusal));
                 }
                 self.check_soon();
             }

@@ -15,8 +15,10 @@ use crate::protocol::agent::{Audience, Response, WrapperRequest};
 
 /// A node's ranks come and end one by one, and the hub need not hear of each.
 const NEWS_DELAY: Duration = Duration::from_millis(100);
-/// A launcher that kills the whole job cuts its links too, and gives the real cause.
+/// A launcher that kills the whole job cuts its links too, and gives the real cause. It gets longer if it is known
+/// to be at work.
 const TIME_FOR_A_BETTER_CAUSE: Duration = Duration::from_secs(1);
+const TIME_FOR_THE_LAUNCHER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Links {
@@ -30,7 +32,7 @@ pub struct Links {
     news_due: Option<Duration>,
     /// Those that have no reply yet. While there is no link they wait for one.
     requests: BTreeMap<CallId, HubRequest>,
-    /// Requests that were under way on a link that is lost, with when they fail.
+    /// Requests that a lost link has ruined, with when they fail.
     doomed: Vec<(Duration, CallId, Error)>,
 }
 
@@ -150,9 +152,13 @@ impl Agent {
         // The hub may have carried these out, so they cannot be sent again.
         if was_linked && goodbye == Goodbye::Branch {
             for call in std::mem::take(&mut self.links.requests).into_keys() {
-                self.links.doomed.push((self.now + TIME_FOR_A_BETTER_CAUSE, call, error.clone()));
+                self.links.doomed.push((self.time_to_blame_link(), call, error.clone()));
             }
         }
+    }
+
+    pub(super) fn time_to_blame_link(&self) -> Duration {
+        self.now + if self.links.job.end.is_some() { TIME_FOR_THE_LAUNCHER } else { TIME_FOR_A_BETTER_CAUSE }
     }
 
     /// Returns whether there was anything.
@@ -162,14 +168,18 @@ impl Agent {
             has_heard = true;
             match message {
                 Down::Welcome { roots_host } => self.begin_membership(roots_host),
-                Down::Refused { why, is_passing } => {
+                Down::Refused(refusal) => {
                     self.links.tree.detach(Goodbye::Branch);
                     self.links.is_linked = false;
-                    self.search.note_refusal(self.now, why, is_passing);
+                    self.search.note_refusal(self.now, refusal);
                 }
                 _ if !self.links.is_linked => {}
                 Down::News(news) => self.links.job = news,
                 Down::Placement(hosts) => self.take_placement(hosts),
+                Down::Reply { call, result: Err(error) } if self.barrier_with_request(call).is_some() => {
+                    self.forget_hub_request(call);
+                    self.links.doomed.push((self.time_to_blame_link(), call, error));
+                }
                 Down::Reply { call, result } => self.hub_replied(call, result),
                 Down::JobBarrier { number, puts } => self.pass_job_barrier_by_links(number, &puts),
                 Down::Question { survey, question } => self.begin_answer_to_hub(survey, question),

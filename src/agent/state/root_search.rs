@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Action, Agent, Errand};
 use crate::agent::tree::LinkId;
 use crate::link::first_host::KEY_ADVICE;
-use crate::link::message::{Goodbye, MemberId, Message};
+use crate::link::message::{Goodbye, MemberId, Message, Refusal};
 use crate::link::{Card, DialFailure};
 use crate::model::error::{Error, Result};
 use crate::protocol::agent::{Response, WrapperRequest};
@@ -93,12 +93,12 @@ impl RootSearch {
         self.nap(now);
     }
 
-    pub fn give_up(&mut self, now: Duration, cause: String) {
-        (self.step, self.cause, self.fails_at) = (Step::Over, Some(cause), Some(now));
+    pub fn give_up(&mut self, fails_at: Duration, cause: String) {
+        (self.step, self.cause, self.fails_at) = (Step::Over, Some(cause), Some(fails_at));
     }
 
-    pub fn note_refusal(&mut self, now: Duration, why: String, is_passing: bool) {
-        self.note_failure(now, why, !is_passing || self.is_root_up);
+    pub fn note_refusal(&mut self, now: Duration, refusal: Refusal) {
+        self.note_failure(now, refusal.why, !refusal.is_passing || self.is_root_up);
     }
 
     pub fn note_welcome(&mut self, roots_host: String) {
@@ -255,6 +255,7 @@ impl Agent {
 
     /// The link to the parent has ended. Returns the error for what was under way on it.
     pub(super) fn search_again(&mut self, goodbye: Goodbye, was_linked: bool, why: &str) -> Error {
+        let time_to_blame_link = self.time_to_blame_link();
         let search = &mut self.search;
         let parent = search.parents_host.as_ref().or(search.roots_host.as_ref());
         let error = Error::failed(format!(
@@ -262,7 +263,7 @@ impl Agent {
             parent.map_or("above", String::as_str)
         ));
         match goodbye {
-            Goodbye::RootAfterPmi => search.give_up(self.now, why.to_owned()),
+            Goodbye::RootAfterPmi => search.give_up(time_to_blame_link, why.to_owned()),
             _ if !was_linked => search.note_failure(self.now, why.to_owned(), false),
             Goodbye::RootWithoutPmi => {
                 (search.since, search.card, search.has_lost_link) = (self.now, None, false);

@@ -225,7 +225,7 @@ impl Agent {
             (waiting.function.clone(), waiting.detail.clone(), waiting.advice.to_owned());
         let mpi_call = self.ranks[&speaker].mpi_call;
         let report = StallReport { call, function, detail, advice, kind, age, round, mpi_call, survey };
-        self.order(speaker, Order::Stalled(report));
+        self.order(speaker, Order::Stalled(Box::new(report)));
     }
 
     pub(super) fn end_stall(&mut self, call: CallId, schedule: Schedule, succeeded: bool) {

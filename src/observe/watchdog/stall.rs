@@ -21,6 +21,7 @@ use crate::settings::Settings;
 const GRACE: Duration = Duration::from_secs(5);
 /// The time after `PMISHIM_TIMEOUT` in which nodes name their late ranks.
 const NAMING_TIME: Duration = Duration::from_secs(1);
+const ALL_NODES: &str = "Behind `pmishim run` this report would cover them all";
 const ENDING: &str = "ending the job, as PMISHIM_TIMEOUT asks";
 
 #[derive(Clone, Copy)]
@@ -184,7 +185,7 @@ impl Stall {
             Some(here) if !here.is_only_node => {
                 let known = if here.have_all_arrived { "every rank on this node has arrived. " } else { "" };
                 let command = hosts::status_command();
-                Some(format!(". {}\n{known}`{command}` shows each node's ranks", wait.advice))
+                Some(format!(". {}\n{known}`{command}` shows each node's ranks. {ALL_NODES}", wait.advice))
             }
             _ => Some(format!(". {}", wait.advice)),
         }

@@ -179,7 +179,7 @@ pub enum Order {
         message: String,
     },
     /// Speak for the job.
-    Stalled(StallReport),
+    Stalled(Box<StallReport>),
     StallEnded {
         call: u64,
         succeeded: bool,

@@ -2,6 +2,7 @@
 
 use super::Process;
 use crate::backend::links;
+use crate::backend::select::Chosen;
 use crate::model::error::Result;
 use crate::model::job::Job;
 use crate::node::status::Stage;
@@ -17,7 +18,7 @@ impl Process {
 
     /// For a job whose launcher has no PMI, once the agents have found its `hosts`.
     pub fn init_with_links(&self, call: &Call<'_>, job: Job, hosts: &[Host]) -> Result<()> {
-        self.init_with(call, |_, _| Ok(links::join(job, hosts)))
+        self.init_with(call, |_, _| Ok(Chosen::new(links::NAME, links::join(job, hosts))))
     }
 
     /// A script may run several programs in turn, and this one may not be the first.

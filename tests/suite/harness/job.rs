@@ -151,8 +151,8 @@ impl Job {
         if self.launcher_may_hang {
             variables.push(format!("TEST_PID_FILE={folder}/rank-pids"));
         }
-        if self.launcher == Launcher::SlurmLibpmi2 {
-            variables.push("PMISHIM_BACKEND=libpmi2".to_owned());
+        if matches!(self.launcher, Launcher::SlurmLibpmi2 | Launcher::SlurmLinks) {
+            variables.push(format!("PMISHIM_BACKEND={}", self.launcher.backend()));
         }
         if self.launcher.backend() == "cray" {
             let library = if self.launcher == Launcher::CrayWithoutAllgather {

@@ -13,6 +13,8 @@ pub enum Launcher {
     SlurmWire,
     SlurmLibpmi,
     SlurmLibpmi2,
+    /// Plain srun, where only `pmishim run` and its links can start a job.
+    SlurmLinks,
     Hydra,
     HydraPort,
     /// From MPICH 5. The others are Debian's.
@@ -62,6 +64,7 @@ impl Launcher {
             Self::SlurmWire | Self::Hydra | Self::HydraPort | Self::Hydra5 => "wire",
             Self::SlurmLibpmi => "libpmi",
             Self::SlurmLibpmi2 => "libpmi2",
+            Self::SlurmLinks => "links",
             Self::Cray | Self::CrayWithoutAllgather => "cray",
         }
     }
@@ -79,6 +82,7 @@ impl Launcher {
                 system_library("libpmi.so.0")?;
                 srun("none", placement)?
             }
+            Self::SlurmLinks => srun("none", placement)?,
             Self::SlurmLibpmi2 => {
                 system_library("libpmi2.so.0")?;
                 srun("pmi2", placement)?

@@ -49,10 +49,9 @@ struct Steps {
 }
 
 impl Steps {
-    /// `@shared` and `@traces` in `lines` stand for folders.
+    /// `@traces` in `lines` stands for a folder.
     fn run(launcher: Launcher, placement: Placement, lines: &[String]) -> Result<Self, Missing> {
         let (_guard, folder) = scratch();
-        std::fs::create_dir(format!("{folder}/shared")).unwrap();
         let steps = (lines.join("\n") + "\n").replace('@', &format!("{folder}/"));
         std::fs::write(format!("{folder}/steps"), steps).unwrap();
         let job = launcher.with(placement).launcher_env("STEPS", &format!("{folder}/steps"));
@@ -123,9 +122,10 @@ fn has_line(outcome: &Outcome, beginning: &str, ending: &str) {
 fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
     let program = kind.words()?;
     let is_linked = kind == Client::Linked;
-    // Healthy MPI ranks wait for their node's others, and the other node must not blame them.
-    let other_node = if is_linked { "" } else { "|n2]: stalled" };
-    let shared = if launcher == SlurmPmix { "" } else { "PMISHIM_SHARED_DIR=@shared" };
+    // Only PMIx can tell the library who is missing on another node.
+    let names_node = !is_linked || launcher == SlurmPmix;
+    let node_report = if names_node { "missing ranks" } else { "Behind `pmishim run`" };
+    let not_begun = if is_linked { "has not called PMI_Init" } else { "has not called MPI_Init" };
     // Without `run` nobody ends the job.
     let until_named = if is_linked { "|rank 3 has not" } else { "" };
     let before_crash = if launcher == Hydra && is_linked { "after-others-join:3" } else { "" };
@@ -133,8 +133,8 @@ fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
         launcher,
         TWO_NODES,
         &[
-            format!("held|release|{program} sleep:1 fifo:2 stop:3|rank 3 (pid{other_node}"),
-            format!("node|release|{shared} {program} sleep:4|missing ranks"),
+            format!("held|release|{program} sleep:1 fifo:2 stop:3|rank 3 (pid"),
+            format!("node|release|{program} sleep:4|{node_report}"),
             String::new(),
             format!("crash|cancel|{program} {before_crash} crash:3{until_named}"),
             format!("exit|cancel|{program} exit:3{until_named}"),
@@ -144,16 +144,23 @@ fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
 
     let held = steps.outcome("held");
     blames(held.all_ok(), &[1, 2, 3]);
-    has_line(&held, &steps.process("held", 1), "has not called PMI_Init: sleeping");
+    has_line(&held, &steps.process("held", 1), &format!("{not_begun}: sleeping"));
     has_line(&held, &steps.process("held", 2), "slow.dat\")");
-    has_line(&held, &steps.process("held", 3), "has not called PMI_Init: stopped by a signal");
+    has_line(&held, &steps.process("held", 3), &format!("{not_begun}: stopped by a signal"));
 
     let node = steps.outcome("node");
-    // Hydra does not say where a rank runs of which nothing else is known.
-    let host = if launcher == Hydra && is_linked { "an unknown host" } else { "n2" };
-    blames(node.all_ok().says(&format!("missing ranks: 4 on {host} (the whole node)\n")), &[4]);
-    if !is_linked && launcher != SlurmPmix {
-        has_line(&node, &steps.process("node", 4), "has not called PMI_Init: sleeping");
+    if names_node {
+        blames(node.all_ok().says("missing ranks: 4 on n2 (the whole node)\n"), &[4]);
+    }
+    if !is_linked {
+        has_line(&node, &steps.process("node", 4), "has not called MPI_Init: sleeping");
+        for outcome in [&held, &node] {
+            let reports = outcome.stderr.matches(&format!("{FIRST_REPORT}MPI_Init;")).count();
+            outcome.check(
+                reports == 1 && outcome.stderr.matches(FIRST_REPORT).count() == 1,
+                "one report for the job",
+            );
+        }
     }
 
     for (step, code) in [("crash", 139), ("exit", 1)] {
@@ -226,6 +233,62 @@ tests!(
         names_the_guilty(Cray, Client::OpenMpi5)?
     }
 
+    fn open_mpi_5_under_plain_srun() {
+        names_the_guilty(SlurmLinks, Client::OpenMpi5)?
+    }
+
+    fn the_first_node_is_named_too_also_if_its_run_never_starts() {
+        let (_guard, folder) = scratch();
+        let held = r#"[ ${PMI_RANK:-$SLURM_PROCID} -gt 1 ] || cat slow.dat; exec "$@""#;
+        std::fs::write(format!("{folder}/held"), held).unwrap();
+        let mpich = Client::Mpich5.words()?;
+        for (launcher, place) in [
+            (Hydra, " on an unknown host (the whole node)"),
+            (SlurmWire, " on n1 (the whole node)"),
+            (SlurmLinks, ""),
+        ] {
+            let steps = Steps::run(
+                launcher,
+                Placement::Blocks(&[2, 2, 2]),
+                &[
+                    format!("late|release|{mpich} fifo:0 fifo:1|slow.dat"),
+                    format!("absent|cancel|TEST_SIZE=0 sh {folder}/held {mpich}|stalled for 4 s"),
+                ],
+            )?;
+            let late = steps.outcome("late");
+            blames(late.all_ok().says("in MPI_Init; missing ranks: 0-1 on n1 (the whole node)\n"), &[0, 1]);
+            let absent = steps.outcome("absent");
+            absent.says(&format!("no answer from ranks 0-1{place}"));
+            absent.says("has no link to the job's first node");
+            absent.check(absent.stderr.matches(FIRST_REPORT).count() == 1, "one report for the job");
+        }
+    }
+
+    /// Open MPI's ranks wait inside libpmix, and MPICH's in a barrier.
+    fn a_wait_in_mpi_finalize_names_a_rank_that_does_not_work_and_never_ends_the_job() {
+        for (launcher, placement, kind) in [
+            (SlurmWire, Placement::Blocks(&[2]), Client::OpenMpi5),
+            (Hydra, Placement::Blocks(&[2, 1]), Client::OpenMpi5),
+            (OpenMpi5, Placement::Blocks(&[2]), Client::OpenMpi5),
+            (SlurmPmix, Placement::Blocks(&[2, 1]), Client::Mpich5),
+        ] {
+            let program = format!("PMISHIM_TIMEOUT=3 LD_LIBRARY_PATH= {}", kind.words()?);
+            let mut lines = vec![format!("sleeps|release|{program} sleep-after:1|waiting for 4 s")];
+            if launcher == Hydra {
+                lines.extend(["spin", "write"].map(|work| format!("{work}|cancel|{program} {work}-after:1")));
+            }
+            let steps = Steps::run(launcher, placement, &lines)?;
+            let sleeps = steps.outcome("sleeps");
+            sleeps.all_ok().never("stalled").never("timed out");
+            let report = "waiting for 2 s in MPI_Finalize; missing ranks: 1 on n1\n";
+            sleeps.check(sleeps.stderr.matches(report).count() == 1, "one report for the job");
+            has_line(&sleeps, &steps.process("sleeps", 1), "has not called MPI_Finalize: sleeping");
+            for work in ["spin", "write"].iter().filter(|_| launcher == Hydra) {
+                steps.outcome(work).all_ok().is_quiet();
+            }
+        }
+    }
+
     fn start_up_on_one_node_times_out_and_computing_does_not() {
         let mpich = Client::Mpich5.words()?;
         let linked = Client::Linked.words()?;
@@ -240,10 +303,8 @@ tests!(
             ],
         )?;
         let hung = steps.outcome("hung");
-        hung.exits(124)
-            .says("timed out after 2 s in start-up (wire); missing ranks: 1-2 on n1\n")
-            .never("code 143");
-        has_line(&hung, "ranks 1-2 (", "have not called PMI_Init: sleeping");
+        hung.exits(124).says("timed out after 2 s in MPI_Init; missing ranks: 1-2 on n1\n").never("code 143");
+        has_line(&hung, "ranks 1-2 (", "have not called MPI_Init: sleeping");
         steps.outcome("mpich").all_ok().is_quiet();
         steps.outcome("linked").all_ok().is_quiet();
 
@@ -283,7 +344,7 @@ tests!(
         steps
             .outcome("alone")
             .fails()
-            .says("pmishim[4/5 n2]: aborting the job with code 1:")
+            .says("aborting the job with code 1: the program of rank 4 ended")
             .never("code 143");
     }
 
@@ -339,7 +400,7 @@ tests!(
                 .env("GLIBC_TUNABLES", crate::harness::SPOIL_FREED_MEMORY)
                 .run(&words)?
                 .all_ok()
-                .says("in start-up (pmix); missing ranks: 1 on n1");
+                .says("in MPI_Init; missing ranks: 1 on n1");
         }
     }
 

@@ -85,10 +85,15 @@ fn no_value_is_lost_or_stale_in_whatever_order_the_links_take_over() {
             (round, job.call(rank, Request::Barrier), false)
         };
         let mut ranks: Vec<_> = (0..8).map(|rank| enter(&mut job, rank, 1)).collect();
-        while job.deliver_one_event() {
+        for _ in 0..5000 {
+            if !job.deliver_one_event() {
+                job.pass_time(Duration::from_millis(1));
+            }
             for rank in 0..8 {
                 let (round, call, is_reading) = ranks[rank as usize];
-                let Some(response) = job.response(call).cloned().filter(|_| round <= ROUNDS) else { continue };
+                let Some(response) = job.response(call).cloned().filter(|_| round <= ROUNDS) else {
+                    continue;
+                };
                 ranks[rank as usize] = if is_reading {
                     assert_eq!(response, value(&round.to_string()), "seed {seed}");
                     enter(&mut job, rank, round + 1)
@@ -111,7 +116,10 @@ fn groups_names_and_a_ranks_data_cross_nodes() {
         job.call(4, put("key", "for the group"));
         let calls = [2, 3, 4].map(|rank| job.call(rank, group(&[2, 3, 4])));
         pass(&mut job, &calls);
-        assert_eq!([job.ask(3, get("key")), job.ask(1, get("key"))], [value("for the group"), Ok(Response::Value(None))]);
+        assert_eq!(
+            [job.ask(3, get("key")), job.ask(1, get("key"))],
+            [value("for the group"), Ok(Response::Value(None))]
+        );
         assert_eq!(job.ask(2, Request::RankData { rank: 5, generation: 0 }), value("data of 5"));
 
         let (service, limit) = (b"ocean".to_vec(), Duration::from_secs(5));
@@ -119,7 +127,8 @@ fn groups_names_and_a_ranks_data_cross_nodes() {
         let in_vain = job.call(3, Request::AwaitName { service: b"other".to_vec(), limit });
         job.sleep(4);
         assert!(job.response(waiting).is_none() && job.response(in_vain).is_none());
-        let publish = Request::Name(NameRequest::Publish { service: service.clone(), port: b"port".to_vec() });
+        let publish =
+            Request::Name(NameRequest::Publish { service: service.clone(), port: b"port".to_vec() });
         assert!(job.ask(5, publish.clone()).is_ok());
         assert!(job.ask(0, publish).unwrap_err().message.contains("already published"));
         job.sleep(2);
@@ -133,7 +142,10 @@ fn groups_names_and_a_ranks_data_cross_nodes() {
 #[test]
 fn a_job_starts_without_links_and_what_needs_one_names_the_cause() {
     for (obstacle, cause) in [
-        (DialFailure::Unreachable("no route".into()), "no route. Its `pmishim run` has not started or has ended, or a firewall"),
+        (
+            DialFailure::Unreachable("no route".into()),
+            "no route. Its `pmishim run` has not started or has ended, or a firewall",
+        ),
         (DialFailure::Final("another version".into()), "another version"),
     ] {
         for launcher in [NameService, FirstHost, ExchangeOnly] {
@@ -144,9 +156,12 @@ fn a_job_starts_without_links_and_what_needs_one_names_the_cause() {
             pass_barrier(&mut job);
             assert_eq!(job.launchers_barriers, 2);
             let error = job.ask(2, group(&[1, 2])).unwrap_err().to_string();
-            assert!(error.starts_with("n2 has no link to the job's first node, n0: ") && error.contains(cause), "{error}");
+            assert!(
+                error.starts_with("n2 has no link to the job's first node, n0: ") && error.contains(cause),
+                "{error}"
+            );
             let other_side = job.call(1, group(&[1, 2]));
-            job.sleep(10);
+            job.sleep(11);
             assert!(job.failure(other_side).starts_with("the node of rank 2 has no link"));
             job.sleep(200);
             assert!(job.is_at_rest());
@@ -168,7 +183,11 @@ fn another_key_costs_only_the_early_link_unless_there_is_no_launcher() {
     job.with_agent(1, |agent| agent.await_placement(1));
     job.sleep(3);
     let [verdict] = &job.verdicts()[..] else { panic!("not one verdict") };
-    assert!(verdict.starts_with("1 ends with 125") && verdict.contains("pmishim/key") && verdict.contains("PMISHIM_KEY"));
+    assert!(
+        verdict.starts_with("1 ends with 125")
+            && verdict.contains("pmishim/key")
+            && verdict.contains("PMISHIM_KEY")
+    );
 }
 
 #[test]
@@ -183,7 +202,10 @@ fn one_report_a_round_names_the_late_ranks_of_all_nodes() {
             job.barrier((0..8).filter(|rank| !late.contains(rank) && *rank != late[2] + 1));
             job.sleep(4 * STALL + 1);
             let reports = job.reports();
-            assert_eq!(Vec::from_iter(reports.iter().map(|(_, report)| report.round)), [Some(0), Some(1), Some(2)]);
+            assert_eq!(
+                Vec::from_iter(reports.iter().map(|(_, report)| report.round)),
+                [Some(0), Some(1), Some(2)]
+            );
             for (speaker, report) in &reports {
                 assert_eq!((*speaker, late_ranks(report)), (reports[0].0, late.to_vec()));
                 assert!(report.survey.unanswered(8).is_empty());
@@ -236,14 +258,23 @@ fn a_wait_in_mpi_finalize_names_the_other_rank_and_never_times_out() {
         let mut job = Job::new(NameService, nodes, 2);
         job.timeout = Some(Duration::from_secs(10));
         let mut job = job.started();
-        job.mpi_calls = (0..6).map(|rank| (rank, if rank == 1 { MpiCall::Other } else { MpiCall::Finalize })).collect();
+        job.mpi_calls =
+            (0..6).map(|rank| (rank, if rank == 1 { MpiCall::Other } else { MpiCall::Finalize })).collect();
         // libpmix keeps the first node's fence to itself.
         job.with_agent(0, |agent| agent.pmix_client_spoke());
         job.barrier(2..job.size());
         job.sleep(2 * STALL + 1);
         let reports = job.reports();
-        assert_eq!(Vec::from_iter(reports.iter().map(|(_, report)| report.round)), [Some(0), Some(1)], "{nodes} nodes");
-        assert!(reports.iter().all(|(_, report)| report.kind == StallKind::MpiFinalize && late_ranks(report) == [1]));
+        assert_eq!(
+            Vec::from_iter(reports.iter().map(|(_, report)| report.round)),
+            [Some(0), Some(1)],
+            "{nodes} nodes"
+        );
+        assert!(
+            reports
+                .iter()
+                .all(|(_, report)| report.kind == StallKind::MpiFinalize && late_ranks(report) == [1])
+        );
     }
 }
 
@@ -269,8 +300,12 @@ fn a_lost_node_is_named_whichever_it_is_and_whenever_it_goes() {
             job.sleep(0);
         }
         job.kill(lost as usize);
-        job.sleep(11);
-        assert!(job.failure(waiting).starts_with(&format!("the link to the node n{lost}")), "{}", job.failure(waiting));
+        job.sleep(12);
+        assert!(
+            job.failure(waiting).starts_with(&format!("the link to the node n{lost}")),
+            "{}",
+            job.failure(waiting)
+        );
     }
 }
 
@@ -297,7 +332,10 @@ fn a_rank_that_has_ended_ends_the_job_that_waits_for_it_on_another_node() {
         job.call(1, request);
         job.sleep(1);
         let verdicts = job.verdicts();
-        assert!(verdicts[1].contains("ends with 1: rank 2 ended (exit status: 0) without entering F "), "{verdicts:?}");
+        assert!(
+            verdicts[1].contains("ends with 1: rank 2 ended (exit status: 0) without entering F "),
+            "{verdicts:?}"
+        );
     }
     for failing in [0, 2] {
         let mut job = Job::new(FirstHost, 3, 1);
@@ -306,7 +344,9 @@ fn a_rank_that_has_ended_ends_the_job_that_waits_for_it_on_another_node() {
         job.sleep(1);
         job.init([1]);
         job.sleep(0);
-        let expected = format!("1 ends with 5: the program of rank {failing} ended (exit status: 5) without calling PMI");
+        let expected = format!(
+            "1 ends with 5: the program of rank {failing} ended (exit status: 5) without calling PMI"
+        );
         assert_eq!(job.verdicts().iter().filter(|verdict| verdict.starts_with(&expected)).count(), 1);
     }
 }
@@ -327,8 +367,14 @@ fn the_root_stays_while_others_use_pmi_but_not_for_a_farm_or_after_a_failure() {
     failed.end(0, exit(3));
     assert_eq!(failed.verdicts(), ["0 leaves"]);
     failed.leave(0);
-    failed.sleep(0);
-    assert!(failed.ask(1, Request::Barrier).unwrap_err().message.ends_with("first node, n0: its ranks have ended"));
+    failed.sleep(1);
+    assert!(
+        failed
+            .ask(1, Request::Barrier)
+            .unwrap_err()
+            .message
+            .ends_with("first node, n0: its ranks have ended")
+    );
 
     let mut farm = Job::new(FirstHost, 2, 1);
     farm.arrive(0..2);
@@ -349,7 +395,11 @@ fn without_a_launcher_an_abort_or_a_death_ends_every_rank() {
         job.end(guilty, exit(42));
         job.sleep(0);
         assert_eq!(ranks_ended_with(&mut job, 42), 6);
-        assert!(job.nodes.iter().all(|node| !node.agent.is_needed_by_job() && !node.agent.has_left_ranks_running()));
+        assert!(
+            job.nodes
+                .iter()
+                .all(|node| !node.agent.is_needed_by_job() && !node.agent.has_left_ranks_running())
+        );
 
         let mut job = Job::new(NoPmi, 3, 2).started();
         job.kill(guilty as usize / 2);
@@ -402,11 +452,19 @@ fn ten_thousand_nodes() {
     const NODES: u32 = 10_000;
     let before = resident_megabytes();
     let mut hub = Hub::new("n0".into(), NODES * 100, false);
-    let card = Card { host: "n".into(), addresses: vec![[10, 0, 0, 1].into(); 4], port: 1, secret: Secret::random().unwrap() };
+    let card = Card {
+        host: "n".into(),
+        addresses: vec![[10, 0, 0, 1].into(); 4],
+        port: 1,
+        secret: Secret::random().unwrap(),
+    };
     for node in 0..NODES {
         let member = if node == 0 { ROOT } else { hub.give_place(None).unwrap().0 };
         let news = NodeNews { ranks: (100 * node..100 * (node + 1)).collect(), ..NodeNews::default() };
-        hub.receive(member, Up::Join { job_size: NODES * 100, host: format!("n{node}"), card: Some(card.clone()), news });
+        hub.receive(
+            member,
+            Up::Join { job_size: NODES * 100, host: format!("n{node}"), card: Some(card.clone()), news },
+        );
         while hub.next_message().is_some() {}
     }
     println!("the hub, with 100 ranks on each node: {:.0} MB", resident_megabytes() - before);
@@ -414,7 +472,10 @@ fn ten_thousand_nodes() {
     let before = resident_megabytes();
     let mut job = Job::new(NameService, NODES as usize, 4).started();
     job.sleep(10);
-    println!("each agent, with 4 ranks: {:.0} kB", (resident_megabytes() - before) * 1000.0 / f64::from(NODES));
+    println!(
+        "each agent, with 4 ranks: {:.0} kB",
+        (resident_megabytes() - before) * 1000.0 / f64::from(NODES)
+    );
     println!("depth and most links: {:?}", job.depth_and_degree());
     println!("messages to link and to take the barriers over: {}", std::mem::take(&mut job.messages));
     pass_barrier(&mut job);

@@ -68,7 +68,14 @@ impl Node {
         while let Some(action) = self.agent.next_action() {
             match action {
                 Action::Order {
-                    order: Order::Ask { call, request: WrapperRequest::FindMpiCall | WrapperRequest::Inspect(_) | WrapperRequest::FindCard { .. } },
+                    order:
+                        Order::Ask {
+                            call,
+                            request:
+                                WrapperRequest::FindMpiCall
+                                | WrapperRequest::Inspect(_)
+                                | WrapperRequest::FindCard { .. },
+                        },
                     ..
                 } => {
                     self.agent.wrapper_responded(call, Ok(Response::Value(None)));
@@ -162,7 +169,7 @@ impl Node {
     }
 
     fn reports(&mut self) -> Vec<(u32, StallReport)> {
-        self.take(|rank, order| if let Order::Stalled(report) = order { Some((rank, report)) } else { None })
+        self.take(|rank, order| if let Order::Stalled(report) = order { Some((rank, *report)) } else { None })
     }
 
     /// How the ranks' ends have been settled, in words.

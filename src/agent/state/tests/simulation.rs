@@ -117,7 +117,8 @@ impl Job {
         for node in nodes {
             let first = node as u32 * self.per_node;
             let linking = Linking {
-                first_host: matches!(self.launcher, Launcher::FirstHost | Launcher::NoPmi).then(|| "n0".to_owned()),
+                first_host: matches!(self.launcher, Launcher::FirstHost | Launcher::NoPmi)
+                    .then(|| "n0".to_owned()),
                 has_name_service: self.launcher == Launcher::NameService,
                 node_number: node as u32,
                 arrival_limit: (self.launcher == Launcher::NoPmi).then_some(Duration::from_secs(600)),
@@ -125,12 +126,26 @@ impl Job {
             };
             let local_ranks: Vec<u32> = (first..first + self.per_node).collect();
             let (size, local_size) = (self.size(), self.per_node);
-            let job = JobInfo { size, local_size, local_ranks, is_sure_of_absence: true, linking, ..JobInfo::default() };
+            let job = JobInfo {
+                size,
+                local_size,
+                local_ranks,
+                is_sure_of_absence: true,
+                linking,
+                ..JobInfo::default()
+            };
             let (stall, timeout) = (Some(Duration::from_secs(STALL)), self.timeout);
             self.with_agent(node, |agent| {
                 agent.host = format!("n{node}");
                 for &number in &job.local_ranks {
-                    let rank = RankInfo { number, has_joined: true, is_first: number == 0, stall, timeout, ..RankInfo::default() };
+                    let rank = RankInfo {
+                        number,
+                        has_joined: true,
+                        is_first: number == 0,
+                        stall,
+                        timeout,
+                        ..RankInfo::default()
+                    };
                     agent.arrive(Arrival { job: job.clone(), rank });
                 }
             });
@@ -178,7 +193,9 @@ impl Job {
     }
 
     pub fn end(&mut self, rank: u32, wait_status: i32) {
-        self.with_agent(self.node_of(rank), |agent| agent.program_ended(rank, Ending { wait_status, is_victim: false }));
+        self.with_agent(self.node_of(rank), |agent| {
+            agent.program_ended(rank, Ending { wait_status, is_victim: false })
+        });
     }
 
     /// As the event loop does once its wrappers have gone.
@@ -223,21 +240,27 @@ impl Job {
         while let Some(action) = self.nodes[node].agent.next_action() {
             has_any = true;
             match action {
-                Action::Respond { call, result } => assert!(self.nodes[node].responses.insert(call, result).is_none()),
-                Action::Order { rank, order: Order::Ask { call, request } } => self.be_wrapper(node, rank, call, request),
-                Action::Order { order: Order::Progress(_) | Order::Stage(_), .. } | Action::Blocked { .. } => {}
+                Action::Respond { call, result } => {
+                    assert!(self.nodes[node].responses.insert(call, result).is_none())
+                }
+                Action::Order { rank, order: Order::Ask { call, request } } => {
+                    self.be_wrapper(node, rank, call, request)
+                }
+                Action::Order { order: Order::Progress(_) | Order::Stage(_), .. }
+                | Action::Blocked { .. } => {}
                 Action::Order { rank, order } => self.orders.push((rank, order)),
                 Action::Traffic(traffic) => self.carry(node, traffic),
                 Action::Listen { .. } => {
                     let secret = Secret { key: [0; 32], tag: [0; 16] };
-                    let card = Card { host: format!("n{node}"), addresses: Vec::new(), port: node as u16, secret };
+                    let card =
+                        Card { host: format!("n{node}"), addresses: Vec::new(), port: node as u16, secret };
                     self.nodes[node].is_listening = true;
                     self.nodes[node].agent.listening(Ok(card));
                 }
                 Action::Dial { attempt, target } => self.dial(node, attempt, &target),
-                Action::FetchRankData { fetch, rank, .. } => {
-                    self.nodes[node].agent.rank_data_fetched(fetch, Some(format!("data of {rank}").into_bytes()))
-                }
+                Action::FetchRankData { fetch, rank, .. } => self.nodes[node]
+                    .agent
+                    .rank_data_fetched(fetch, Some(format!("data of {rank}").into_bytes())),
                 Action::Status { survey, .. } => self.surveys.push(survey),
                 Action::EndJobUnaided { .. } => panic!("no wrapper was killed"),
             }
@@ -250,11 +273,17 @@ impl Job {
             WrapperRequest::Barrier { puts } => return self.enter_launchers_barrier(node, call, puts),
             WrapperRequest::Get { key, .. } => Ok(Response::Value(self.launchers_store.get(&key).cloned())),
             WrapperRequest::OfferCard { card, .. } => Ok(Response::Value(self.published_card.replace(card))),
-            WrapperRequest::FindCard { is_in_exchange: false } => Ok(Response::Value(self.published_card.clone())),
-            WrapperRequest::FindCard { .. } => Ok(Response::Value(self.launchers_store.get(CARD_KEY).cloned())),
+            WrapperRequest::FindCard { is_in_exchange: false } => {
+                Ok(Response::Value(self.published_card.clone()))
+            }
+            WrapperRequest::FindCard { .. } => {
+                Ok(Response::Value(self.launchers_store.get(CARD_KEY).cloned()))
+            }
             WrapperRequest::Name(_) => Ok(Response::Unserved),
             WrapperRequest::SharedName(NameRequest::Lookup { service }) => Err(not_published(&service, None)),
-            WrapperRequest::FindMpiCall => Ok(Response::MpiCall(self.mpi_calls.get(&rank).copied().unwrap_or_default())),
+            WrapperRequest::FindMpiCall => {
+                Ok(Response::MpiCall(self.mpi_calls.get(&rank).copied().unwrap_or_default()))
+            }
             _ => Ok(Response::Done),
         };
         self.events.push_back((node, Event::Responded(call, result)));
@@ -268,7 +297,8 @@ impl Job {
         }
         self.launchers_barriers += 1;
         for (node, call, puts) in std::mem::take(&mut self.in_launchers_barrier) {
-            self.launchers_store.extend(record::read(&puts).flatten().map(|(key, value)| (key.into(), value.into())));
+            self.launchers_store
+                .extend(record::read(&puts).flatten().map(|(key, value)| (key.into(), value.into())));
             self.events.push_back((node, Event::Responded(call, Ok(Response::Done))));
         }
     }
@@ -276,7 +306,9 @@ impl Job {
     fn dial(&mut self, node: usize, attempt: u64, target: &Target) {
         let peer = if let Target::Card(card) = target { usize::from(card.port) } else { 0 };
         let result = match self.obstacles.get(&node) {
-            _ if !self.nodes[peer].is_listening || self.nodes[peer].is_gone => Err(DialFailure::Unreachable("refused".into())),
+            _ if !self.nodes[peer].is_listening || self.nodes[peer].is_gone => {
+                Err(DialFailure::Unreachable("refused".into()))
+            }
             // A card has a secret of its own.
             Some(DialFailure::OtherKey) if matches!(target, Target::Card(_)) => Ok(self.connect(node, peer)),
             Some(obstacle) => Err(obstacle.clone()),
@@ -294,17 +326,17 @@ impl Job {
 
     fn carry(&mut self, node: usize, traffic: Traffic) {
         match traffic {
-            Traffic::Send { links, message } => {
-                let bytes = message.encode();
+            Traffic::Send { links, bytes } => {
                 for link in links {
                     let Some(&peer) = self.nodes[node].peers.get(&link) else { continue };
                     self.messages += 1;
-                    self.events.push_back((peer, Event::Message(link, postcard::from_bytes(&bytes[4..]).unwrap())));
+                    self.events
+                        .push_back((peer, Event::Message(link, postcard::from_bytes(&bytes[4..]).unwrap())));
                 }
             }
-            Traffic::Close(link) => {
-                self.events.extend(self.nodes[node].peers.remove(&link).map(|peer| (peer, Event::HungUp(link))))
-            }
+            Traffic::Close(link) => self
+                .events
+                .extend(self.nodes[node].peers.remove(&link).map(|peer| (peer, Event::HungUp(link)))),
         }
     }
 
@@ -324,7 +356,8 @@ impl Job {
         if let Event::HungUp(link) = event {
             self.nodes[node].peers.remove(&link);
         }
-        let is_closed = matches!(&event, Event::Message(link, _) if !self.nodes[node].peers.contains_key(link));
+        let is_closed =
+            matches!(&event, Event::Message(link, _) if !self.nodes[node].peers.contains_key(link));
         if !self.nodes[node].is_gone && !self.nodes[node].is_frozen && !is_closed {
             self.with_agent(node, |agent| match event {
                 Event::Message(link, message) => agent.receive(link, message),
@@ -338,10 +371,22 @@ impl Job {
 
     /// Messages take no time.
     pub fn sleep(&mut self, seconds: u64) {
-        let end = self.now + Duration::from_secs(seconds);
+        self.wake_nodes(Duration::from_secs(seconds), true);
+    }
+
+    /// Messages stay on their way.
+    pub fn pass_time(&mut self, time: Duration) {
+        self.wake_nodes(time, false);
+    }
+
+    fn wake_nodes(&mut self, time: Duration, delivers: bool) {
+        let end = self.now + time;
         loop {
-            while self.deliver_one_event() {}
-            let Some(&(deadline, node)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= end) else { break };
+            while delivers && self.deliver_one_event() {}
+            let Some(&(deadline, node)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= end)
+            else {
+                break;
+            };
             self.deadlines.pop_first();
             self.now = self.now.max(deadline);
             if !self.nodes[node].is_gone && !self.nodes[node].is_frozen {
@@ -374,14 +419,20 @@ impl Job {
 
     pub fn reports(&mut self) -> Vec<(u32, StallReport)> {
         let stalls = self.orders.extract_if(.., |(_, order)| matches!(order, Order::Stalled(_)));
-        stalls.filter_map(|(rank, order)| if let Order::Stalled(report) = order { Some((rank, report)) } else { None }).collect()
+        stalls
+            .filter_map(
+                |(rank, order)| if let Order::Stalled(report) = order { Some((rank, *report)) } else { None },
+            )
+            .collect()
     }
 
     /// How the ranks' ends have been settled, in words.
     pub fn verdicts(&mut self) -> Vec<String> {
         let words = |(rank, order)| match order {
             Order::Leave => Some(format!("{rank} leaves")),
-            Order::EndJob { code, message } => Some(format!("{rank} ends with {code}: {}", message.unwrap_or_default())),
+            Order::EndJob { code, message } => {
+                Some(format!("{rank} ends with {code}: {}", message.unwrap_or_default()))
+            }
             _ => None,
         };
         std::mem::take(&mut self.orders).into_iter().filter_map(words).collect()

@@ -118,6 +118,9 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     process.observer.status.program_ended(ended.status.into());
     let ending = Ending { wait_status: ended.status.into_raw(), is_victim: is_victim(&ended) };
     let has_used_pmi = wrapper.program_ended(ending);
+    if ended.status.success() {
+        wrapper.withdraw_roots_card();
+    }
     leave(process, node, has_used_pmi, ending)
 }
 

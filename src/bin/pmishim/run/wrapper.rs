@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,7 +14,8 @@ use pmishim::node::scratch;
 use pmishim::observe::call;
 use pmishim::observe::watchdog::{Scope, Wait};
 use pmishim::protocol::agent::{
-    self, Abort, Ending, FromWrapper, Host, Interface, Order, Progress, Protocol, Stage, WrapperRequest,
+    self, Abort, Audience, Ending, FromWrapper, Host, Interface, Order, Progress, Protocol, Stage,
+    WrapperRequest,
 };
 use pmishim::session::Process;
 use pmishim::sys::channel::{self, Channel};
@@ -39,6 +41,7 @@ pub struct Wrapper {
     agent: Mutex<Socket>,
     placement: Queue<Vec<Host>>,
     stalls: Stalls,
+    has_offered_roots_card: AtomicBool,
     stage: Mutex<Stage>,
     /// Until it is in the trace, where it has to follow the program's last calls.
     untraced_ending: Mutex<Option<Ending>>,
@@ -70,6 +73,7 @@ impl Wrapper {
             agent: Mutex::new(socket),
             placement: Queue::default(),
             stalls: Stalls::default(),
+            has_offered_roots_card: AtomicBool::new(false),
             stage: Mutex::default(),
             untraced_ending: Mutex::default(),
             may_leave: Queue::default(),
@@ -134,6 +138,23 @@ impl Wrapper {
         *self.stage.lock() != Stage::BeforeInit
     }
 
+    /// The task's next `pmishim run` needs the name. The offer may still be under way, so this takes its turn.
+    pub fn withdraw_roots_card(&'static self) {
+        if !self.has_offered_roots_card.load(Ordering::Relaxed) {
+            return;
+        }
+        let done = Queue::default();
+        let sender = done.clone();
+        self.check_started(self.workers.run_in_turn(move || {
+            sender.push(requests::carry_out(
+                self.process,
+                &self.clients,
+                WrapperRequest::WithdrawCard(Audience::OwnJob),
+            ))
+        }));
+        done.pop_within(ENDING_TIME);
+    }
+
     fn trace_ending(&self) {
         if let Some(ending) = self.untraced_ending.lock().take() {
             let has_used_pmi = *self.stage.lock() != Stage::BeforeInit;
@@ -174,6 +195,9 @@ impl Wrapper {
 
     fn answer(&'static self, call: u64, request: WrapperRequest) {
         self.trace_ending();
+        if matches!(request, WrapperRequest::OfferCard { audience: Audience::OwnJob, .. }) {
+            self.has_offered_roots_card.store(true, Ordering::Relaxed);
+        }
         let pace = requests::pace(&request);
         let answer = move || {
             self.tell_agent(&FromWrapper::Responded {
