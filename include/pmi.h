@@ -90,7 +90,7 @@ int PMI_Get_clique_ranks(int *ranks, int length);
 int PMI_Barrier(void);
 /* The same among some ranks. `tag` may be NULL; barriers of one group that threads are in at the same time need
  * different tags. It succeeds for PMI_GROUP_SELF only if it would for every group. Across nodes, some launchers
- * need PMISHIM_SHARED_DIR for that. */
+ * need `pmishim run` for that. */
 int PMI_Barrier_group(const int *group, int count, const char *tag);
 
 /* The four limits need no init. A key or value may be one byte longer than its limit, that is, as long as
@@ -125,7 +125,7 @@ int PMI_KVS_Destroy(const char *kvsname);
 int PMI_KVS_Iter_first(const char *kvsname, char *key, int key_length, char *value, int value_length);
 int PMI_KVS_Iter_next(const char *kvsname, char *key, int key_length, char *value, int value_length);
 
-/* Across nodes, some launchers need PMISHIM_SHARED_DIR. With it, the user's other jobs find the name too. */
+/* Across nodes, some launchers need `pmishim run`. With PMISHIM_SHARED_DIR the user's other jobs find the name too. */
 int PMI_Publish_name(const char *service, const char *port);
 int PMI_Unpublish_name(const char *service);
 /* Writes the port and its NUL, at most PMI_MAX_PORT_NAME bytes in all. */

@@ -138,8 +138,8 @@ int PMI2_Job_Spawn(int count, const char *commands[], int argcs[], const char **
                    const int info_sizes[], const void *infos, int preput_count, const void *preput,
                    char *job, int job_length, int errors[]);
 /* Lets this rank pass `job` to PMI2_KVS_Get. It is not collective, and `connection` is never used.
- * The other job's puts show once it has fenced, and while their rank runs. They are those that a rank fences
- * after it has called this function itself, or all if the job's id came from PMI2_Job_Spawn. */
+ * Both jobs need `pmishim run`. The other job's puts show once it has fenced, and while it runs. One of its ranks
+ * must have called this function too, unless the job's id came from PMI2_Job_Spawn. */
 int PMI2_Job_Connect(const char *job, PMI2_Connect_comm_t *connection);
 int PMI2_Job_Disconnect(const char *job);
 

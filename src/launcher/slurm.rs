@@ -101,7 +101,8 @@ pub fn step_hosts(environment: &Environment) -> Option<Vec<String>> {
 }
 
 pub fn first_host(environment: &Environment) -> Option<String> {
-    step_hosts(environment)?.into_iter().next()
+    // In a heterogeneous step too this lists the hosts of all components.
+    expand_host_list(&environment.variable("SLURM_STEP_NODELIST")?)?.into_iter().next()
 }
 
 /// Whether this task is the first on the [`first_host`]. With `-m arbitrary` that need not be rank 0.

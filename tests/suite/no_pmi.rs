@@ -48,6 +48,16 @@ tests!(
         }
     }
 
+    fn plain_srun_may_be_heterogeneous_and_place_rank_0_anywhere() {
+        let script = r#"export PMISHIM_BACKEND=links; check="$PMISHIM run $PMISHIM check"
+            salloc -Q -N3 srun -Q -N2 -n3 $check : -n1 $check
+            printf 'n2\nn1\nn2\n' >hosts; SLURM_HOSTFILE=hosts srun -Q -m arbitrary -n3 $check"#;
+        scripted(SlurmLinks.with(Placement::Blocks(&[2, 1, 1])).time_limit(40), script, &[])?
+            .exits(0)
+            .prints("ranks per node: 2 on n1; 1 on n2")
+            .prints("ranks per node: 2 on n2; 1 on n1");
+    }
+
     fn the_library_behaves_as_on_every_back_end() {
         let job = SlurmLinks.with(Placement::UNEVEN);
         for arguments in [["conformance", "1"], ["conformance", "2"], ["features", "collectives"]] {
@@ -164,12 +174,20 @@ tests!(
         alone(&format!("{all} PMISHIM_BACKEND=singleton"), &[PMISHIM, "run", &program])?
             .exits(0)
             .prints("ok 0/1");
+        alone(&all, &[PMISHIM, "doctor", &built_with("mpich5")?])?
+            .exits(1)
+            .prints("this launcher offers no PMI")
+            .prints("Type: LAUNCHER pmishim run --")
+            .never("no back end for this launcher");
         // The rank itself is behind `run`, and its child has lost the way to that.
         let child = format!(
-            "[ $PMI_RANK = 0 ] || env -u PMI_PORT -u PMI_ID PMISHIM_TIMEOUT=2 {PMISHIM} run {program}"
+            "[ $RANK = 1 ] && {{ sleep 0.5; unset ${{!PMI*}}; {PMISHIM} run {program}; echo child $?; touch done; }}
+            until [ -e done ]; do sleep 0.1; done"
         );
-        let variables = "RANK=$rank WORLD_SIZE=2 MASTER_ADDR=n1 TORCHELASTIC_RUN_ID=x";
-        by_hand("n1 n2", variables, "", &child)?.prints("status 125").never("ok 1/2");
+        by_hand("n1 n2", "RANK=$rank WORLD_SIZE=2 MASTER_ADDR=n1 TORCHELASTIC_RUN_ID=x", "", &child)?
+            .prints("child 125")
+            .prints_times("status 0", 2)
+            .says("is already rank 1 of this job");
         // A launcher that a worker starts is the innermost.
         let mut job = SlurmWire.with(Placement::Blocks(&[2]));
         for (name, value) in all.split(' ').filter_map(|variable| variable.split_once('=')) {

@@ -7,12 +7,23 @@ pub struct Launcher {
     pub has_pmix: bool,
     pub is_cray: bool,
     pub is_slurm_step: bool,
+    pub is_torchrun: bool,
 }
 
 impl Launcher {
     /// `None` if there is no sign of one.
     pub fn in_sight() -> Option<Self> {
+        if launcher::is_torchruns_worker() {
+            return Some(Self {
+                has_wire: false,
+                has_pmix: false,
+                is_cray: false,
+                is_slurm_step: false,
+                is_torchrun: true,
+            });
+        }
         let launcher = Self {
+            is_torchrun: false,
             // PMI_FD outlives the descriptor if a wrapper closes that.
             has_wire: matches!(launcher::wire_socket(true), Some(Ok(_))) || is_set("PMI_PORT"),
             has_pmix: is_set("PMIX_NAMESPACE"),
@@ -35,6 +46,8 @@ impl Launcher {
             "PMIx"
         } else if self.is_cray {
             "Cray's PMI"
+        } else if self.is_torchrun {
+            "no PMI"
         } else {
             "only Slurm's libpmi"
         }

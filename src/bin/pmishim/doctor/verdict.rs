@@ -54,7 +54,8 @@ impl Verdict {
             return Self { start: Start::NoLauncher, text, command: with_run, caveat };
         };
 
-        if backend.is_none() {
+        // Under these two `run` needs none.
+        if backend.is_none() && !launcher.is_slurm_step && !launcher.is_torchrun {
             caveat = Some("But pmishim has no back end for this launcher either: see below.");
         }
         match (BareStart { client, typed, launcher: &launcher, backend }).predict() {

@@ -157,7 +157,7 @@ fn checked(local_rank: Option<u32>, local_size: Option<u32>, size: u32) -> Optio
     local_rank.zip(local_size).filter(|&(rank, count)| rank < count && count <= size)
 }
 
-/// For a task of Slurm's. Its libpmi is an optional package, and a broken one kills the caller of `PMI_Init`, as in
+/// For a task of Slurm's. Its libpmi is an optional package, and a broken one kills its caller, as in
 /// Debian's 26.05 ("undefined symbol: get_log_level"). So another process tries that first.
 fn has_usable_backend(settings: &Settings) -> bool {
     let mut providers = settings.backends.iter().filter_map(|name| table::provider(name));
