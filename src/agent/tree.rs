@@ -1,10 +1,11 @@
 //! One agent's part of the tree: it passes messages up to the hub and down from it. It does no I/O.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::hub::Hub;
-use crate::link::message::{Down, Goodbye, MemberId, Message, ROOT, Up};
+use crate::link::message::{AgentId, Asker, Down, Goodbye, HubReply, MemberId, Message, ROOT, Up};
+use crate::model::error::Result;
 
 /// The event loop's number for a link.
 pub type LinkId = u64;
@@ -119,6 +120,9 @@ impl Tree {
     }
 
     pub fn pass_down(&mut self, member: Option<MemberId>, message: Down) {
+        if let Down::Reply { askers, result } = message {
+            return self.pass_reply_down(askers, &result);
+        }
         match member {
             Some(member) if member == self.own_member() => self.inbox.push_back(message),
             Some(member) => self.send(
@@ -132,8 +136,22 @@ impl Tree {
         }
     }
 
-    pub fn give_place(&mut self, link: LinkId, unused: Option<MemberId>) {
-        match self.hub_mut().and_then(|hub| hub.give_place(unused)) {
+    fn pass_reply_down(&mut self, askers: Vec<Asker>, result: &Result<HubReply>) {
+        let mut askers_by_child: BTreeMap<LinkId, Vec<Asker>> = BTreeMap::new();
+        for asker in askers {
+            if asker.member == self.own_member() {
+                self.inbox.push_back(Down::Reply { askers: vec![asker], result: result.clone() });
+            } else if let Some(&child) = self.routes.get(&asker.member) {
+                askers_by_child.entry(child).or_default().push(asker);
+            }
+        }
+        for (child, askers) in askers_by_child {
+            self.send(vec![child], Message::Down(None, Down::Reply { askers, result: result.clone() }));
+        }
+    }
+
+    pub fn give_place(&mut self, link: LinkId, agent: AgentId) {
+        match self.hub_mut().and_then(|hub| hub.give_place(agent)) {
             Some((member, parent)) => {
                 if parent.is_none() {
                     self.children.insert(link);

@@ -24,6 +24,11 @@ pub fn is_daemon(pid: u32) -> bool {
     procfs::command_name(pid).is_some_and(|name| family_of_daemon(&name).is_some())
 }
 
+/// Whether a launcher or a container's runtime has started this very process, and not a script round it.
+pub fn is_whole_task() -> bool {
+    procfs::ancestors().next().is_none_or(is_daemon)
+}
+
 pub fn innermost_daemon() -> Option<Daemon> {
     let mut task = std::process::id();
     for pid in procfs::ancestors() {

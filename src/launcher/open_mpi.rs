@@ -43,7 +43,7 @@ pub fn named_job(environment: &Environment, name: &[u8]) -> bool {
     !super::flux::named_job(environment, name) && (is_orte_name(name) || name.contains(&b'@'))
 }
 
-/// Where mpirun itself runs, and so in a batch job rank 0.
+/// Where mpirun itself runs, and so most often rank 0.
 pub fn mpiruns_host(environment: &Environment) -> Option<String> {
     if is_prrte(environment) {
         // As in `prterun-host-123@1`.

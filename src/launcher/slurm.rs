@@ -105,6 +105,11 @@ pub fn first_host(environment: &Environment) -> Option<String> {
     expand_host_list(&environment.variable("SLURM_STEP_NODELIST")?)?.into_iter().next()
 }
 
+/// It has rank 0 of an `mpirun`, also if that runs on a login node.
+pub fn first_host_of_allocation(environment: &Environment) -> Option<String> {
+    expand_host_list(&environment.variable("SLURM_JOB_NODELIST")?)?.into_iter().next()
+}
+
 /// Whether this task is the first on the [`first_host`]. With `-m arbitrary` that need not be rank 0.
 pub fn is_first_task(environment: &Environment) -> bool {
     node_number(environment) == Some(0) && environment.number("SLURM_LOCALID") == Some(0)

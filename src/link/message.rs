@@ -21,13 +21,13 @@ pub const LIMIT: usize = 1 << 30;
 /// An agent's place in the tree. One that joins again gets another.
 pub type MemberId = u32;
 pub const ROOT: MemberId = 0;
+/// A random number that an agent keeps for life.
+pub type AgentId = u64;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
-    /// An agent's first words to the root. `unused` is a place that it has got before, and could not reach.
-    AskForPlace {
-        unused: Option<MemberId>,
-    },
+    /// An agent's first words to the root. With them it gives up any place that it has got before.
+    AskForPlace(AgentId),
     /// With no `parent`, this very link is the one to keep.
     Place {
         member: MemberId,
@@ -57,8 +57,8 @@ impl Message {
 pub enum Goodbye {
     /// The job is over.
     RootAfterPmi,
-    /// The tasks' next `pmishim run` may bring another root.
-    RootWithoutPmi,
+    /// The tasks' next `pmishim run` may bring another root. With a rank that has failed before init, if any has.
+    RootWithoutPmi(Option<EndedRank>),
     /// The root has another place to give.
     Branch,
 }
@@ -102,8 +102,9 @@ pub enum Down {
     News(JobNews),
     /// Where all ranks are, in a job whose launcher does not say.
     Placement(Vec<Host>),
+    /// One copy goes to each child that has any of the `askers` below it.
     Reply {
-        call: u64,
+        askers: Vec<Asker>,
         result: Result<HubReply>,
     },
     /// Every rank has reached it. Each node's `puts` are [records](crate::model::record).
@@ -127,6 +128,13 @@ pub enum Down {
     },
 }
 
+/// A member's request that waits for its reply.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Asker {
+    pub member: MemberId,
+    pub call: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
     pub why: String,
@@ -141,6 +149,9 @@ pub struct NodeNews {
     pub ranks: RankSet,
     /// Whether each of them has begun PMI, or ended.
     pub have_all_begun: bool,
+    /// Whether each has begun PMI with this agent, or ended for good. Only then is it sure that the agent does not
+    /// belong to the tasks' earlier `pmishim run`.
+    pub is_committed: bool,
     /// Whether one is between init and finalize.
     pub is_in_pmi: bool,
     pub ended: Vec<EndedRank>,
@@ -155,12 +166,28 @@ pub struct EndedRank {
     pub rank: u32,
     pub ending: Ending,
     pub has_used_pmi: bool,
+    /// If so, the launcher has seen how far the program came, and acts on its end.
+    pub is_launchers_concern: bool,
+    /// Whether a script is above its `pmishim run`, and may start another.
+    pub may_run_again: bool,
+}
+
+impl EndedRank {
+    pub fn is_early_failure(&self) -> bool {
+        !self.has_used_pmi && !self.is_launchers_concern && !self.ending.status().success()
+    }
+
+    /// Whether the job's PMI program may be this rank's next.
+    pub fn is_awaited_again(&self) -> bool {
+        self.may_run_again && (!self.has_used_pmi || self.is_launchers_concern)
+    }
 }
 
 /// What every node knows of the job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobNews {
-    /// Whether every rank is behind an agent that has joined, and whether each has also begun PMI, or ended.
+    /// Whether every rank is behind an agent that has joined, and is not awaited again; and whether each has begun
+    /// PMI, or ended.
     pub have_all_come: bool,
     pub have_all_begun: bool,
     pub is_in_pmi: bool,

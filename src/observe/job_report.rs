@@ -5,6 +5,7 @@ use super::advice::NO_LINK;
 use super::late::causes;
 use super::late::hosts::{self, NodeRanks};
 use super::watchdog::{Inquiry, LAUNCHER_IS_STUCK, Scope, Wait};
+use crate::launcher;
 use crate::model::ranks::RankSet;
 use crate::model::status::NodeStatus;
 use crate::model::text;
@@ -72,10 +73,13 @@ impl JobReport<'_> {
         }
         let mut lines = causes::lines(&causes, late.iter().map(|node| node.ranks.len()).sum());
 
-        let (silent, are_missing) = self.silent_ranks();
+        let (silent, are_missing) = self.silent_ranks(!late.is_empty());
         if !silent.is_empty() {
             let why = survey.link_problem.as_deref().unwrap_or(NO_LINK);
             lines += &format!("\nno answer from {}: {why}", self.describe_silent(&silent));
+            if !self.has_launcher && launcher::is_slurm_task() {
+                lines += "\nif only some nodes have a working libpmi, set PMISHIM_BACKEND=links";
+            }
         }
         if are_missing {
             places.extend(self.locate(&silent));
@@ -94,12 +98,12 @@ impl JobReport<'_> {
     }
 
     /// The awaited ranks of which no agent has spoken, and whether it is sure that they have not arrived.
-    fn silent_ranks(&self) -> (Vec<u32>, bool) {
+    fn silent_ranks(&self, has_late_ranks: bool) -> (Vec<u32>, bool) {
         let unanswered = self.stall.survey.unanswered(self.job_size);
         let mut silent: Vec<u32> = match &self.stall.kind {
             StallKind::Group(members) => members.minus(&members.minus(&unanswered)).iter().collect(),
             StallKind::Barrier { .. } => unanswered.iter().collect(),
-            StallKind::StartUp if !self.has_launcher => unanswered.iter().collect(),
+            StallKind::StartUp if !self.has_launcher || !has_late_ranks => unanswered.iter().collect(),
             // Such a wait may be for no other node.
             StallKind::StartUp | StallKind::MpiFinalize | StallKind::Other => Vec::new(),
         };

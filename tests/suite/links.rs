@@ -157,4 +157,35 @@ tests!(
             .says("have not called MPI_Init: blocked in openat(");
         }
     }
+
+    fn mpirun_may_run_on_a_login_node() {
+        let held = r#"[ $PMI_RANK -lt 2 ] || cat input; exec "$0""#;
+        let job =
+            job(OpenMpi5, FOUR).env("PMISHIM_STALL", "never").env("PMISHIM_TIMEOUT", "3").time_limit(40);
+        let program = built_with("ompi5")?;
+        for (variable, message) in [
+            ("SLURM_JOB_NODELIST=n[1-2]", "timed out after 3 s in MPI_Init; missing ranks: 2-3 on n2"),
+            ("UNKNOWN_HOSTS=", "no answer from ranks 2-3"),
+        ] {
+            scripted(
+                job.clone(),
+                r#"mkfifo input; "$@""#,
+                &["env", variable, PMISHIM, "run", "sh", "-c", held, &program],
+            )?
+            .fails()
+            .says("timed out after 3 s in MPI_Init")
+            .says(message);
+        }
+    }
+
+    fn a_node_that_is_still_in_its_earlier_run_does_no_harm() {
+        let script = r#"export PMISHIM_FIRST_HOST=n1
+            "$0" run sh -c '[ $PMI_RANK = 0 ] || { sleep 1; exit 1; }'; exec "$0" run "$1""#;
+        for launcher in [OpenMpi5, SlurmPmix, SlurmLinks] {
+            job(launcher, Placement::Blocks(&[1, 1]))
+                .run(&["sh", "-c", script, PMISHIM, &built_with("mpich5")?])?
+                .exits(0)
+                .prints("rank 1 of 2, 1 here, sum 1");
+        }
+    }
 );

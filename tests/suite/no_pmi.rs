@@ -54,7 +54,7 @@ tests!(
             printf 'n2\nn1\nn2\n' >hosts; SLURM_HOSTFILE=hosts srun -Q -m arbitrary -n3 $check"#;
         scripted(SlurmLinks.with(Placement::Blocks(&[2, 1, 1])).time_limit(40), script, &[])?
             .exits(0)
-            .prints("ranks per node: 2 on n1; 1 on n2")
+            .prints("ranks per node: 2 on n1; 1 each on n2, n3")
             .prints("ranks per node: 2 on n2; 1 on n1");
     }
 
@@ -102,6 +102,13 @@ tests!(
             .prints_times("status 0", 3)
             .prints("rank 2 of 3, 1 here, sum 3")
             .is_quiet();
+    }
+
+    fn ranks_of_one_host_may_be_in_different_runs() {
+        let setup = format!("sleep $rank; $PMISHIM run {OPTIONS} true;");
+        by_hand("n1 n1", &setup, OPTIONS, &built_with("mpich5")?)?
+            .prints_times("status 0", 2)
+            .prints("rank 1 of 2, 2 here, sum 1");
     }
 
     fn torchruns_variables_make_one_job_also_on_uneven_nodes() {

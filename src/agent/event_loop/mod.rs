@@ -9,6 +9,7 @@ mod polling;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -118,6 +119,7 @@ impl EventLoop {
     fn new(path: Option<PathBuf>) -> Self {
         let mut service = Service::default();
         service.agent.host = process::hostname();
+        service.agent.id = RandomState::new().hash_one(&service.agent.host);
         if let Some(path) = &path {
             service.agent.remember_departures(rendezvous::earlier_departures(path));
         }

@@ -59,7 +59,7 @@ impl EventLoop {
             self.connection(id).has_hung_up = true;
             return;
         }
-        if arrival.job.linking.is_node_unknown && self.service.agent.has_met(rank) {
+        if arrival.job.linking.is_node_unknown && self.service.agent.has_served(rank) {
             self.connections.entry(id).and_modify(|(_, role)| *role = Role::NextWrapper);
             return;
         }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::members::Presence;
-use super::{Asker, Hub};
-use crate::link::message::{self, Down, HubReply, MemberId};
-use crate::model::error::Error;
+use super::{Asker, Hub, TIME_TO_LINK};
+use crate::link::message::{self, BarrierCarrier, Down, HubReply, MemberId};
+use crate::model::error::{Error, Result};
 use crate::model::group::GroupId;
 use crate::model::ranks::RankSet;
 use crate::protocol::agent::Response;
@@ -44,10 +44,16 @@ impl Hub {
     }
 
     pub(super) fn enter_job_barrier(&mut self, asker: Asker, number: u32, title: String, puts: Vec<u8>) {
-        // Its link was lost as the others passed.
-        if number <= self.last_job_barrier {
-            return self
-                .reply(asker, Err(Error::failed("the job's other nodes have passed this barrier already")));
+        if let BarrierCarrier::LinksAfter(last) = self.news.barriers
+            && number != self.last_job_barrier.max(last).saturating_add(1)
+        {
+            let host = &self.members.get(asker.member).host;
+            self.fail_job_barriers(Error::failed(format!(
+                "the node {host} has missed a barrier, as its link was lost"
+            )));
+        }
+        if let Some(error) = self.job_barriers_failure.clone() {
+            return self.reply(asker, Err(error));
         }
         let mut barrier = match self.job_barrier.take() {
             Some(barrier) => barrier,
@@ -60,11 +66,19 @@ impl Hub {
         if barrier.ranks_entered < u64::from(self.job_size) {
             self.job_barrier = Some(barrier);
         } else if barrier.waiting.size > DATA_LIMIT {
-            self.fail(&barrier.waiting, &too_much_data());
+            self.job_barrier = Some(barrier);
+            self.fail_job_barriers(too_much_data());
         } else {
             self.last_job_barrier = number;
             barrier.puts.retain(|puts| !puts.is_empty());
             self.outbox.push_back((None, Down::JobBarrier { number, puts: barrier.puts }));
+        }
+    }
+
+    fn fail_job_barriers(&mut self, error: Error) {
+        let error = self.job_barriers_failure.get_or_insert(error).clone();
+        if let Some(barrier) = self.job_barrier.take() {
+            self.reply_to_all(barrier.waiting.askers, Err(error));
         }
     }
 
@@ -98,13 +112,11 @@ impl Hub {
             return;
         }
         let GroupBarrier { waiting, objects, .. } = self.group_barriers.remove(index);
-        if waiting.size > DATA_LIMIT {
-            return self.fail(&waiting, &too_much_data());
-        }
         let reply = HubReply::Response(Response::Values(objects.into_values().collect()));
-        for asker in waiting.askers {
-            self.reply(asker, Ok(reply.clone()));
-        }
+        self.reply_to_all(
+            waiting.askers,
+            if waiting.size > DATA_LIMIT { Err(too_much_data()) } else { Ok(reply) },
+        );
     }
 
     /// The member will never hear how they have ended, so they fail for all.
@@ -112,14 +124,13 @@ impl Hub {
         let host = &self.members.get(member).host;
         let error = Error::failed(format!("the link to the node {host} is lost"));
         let has_entered = |waiting: &Waiting| waiting.askers.iter().any(|asker| asker.member == member);
-        let mut failed: Vec<Waiting> = Vec::new();
-        failed.extend(
-            self.job_barrier.take_if(|barrier| has_entered(&barrier.waiting)).map(|barrier| barrier.waiting),
-        );
-        let groups = self.group_barriers.extract_if(.., |barrier| has_entered(&barrier.waiting));
-        failed.extend(groups.map(|barrier| barrier.waiting));
-        for waiting in failed {
-            self.fail(&waiting, &error);
+        for barrier in
+            Vec::from_iter(self.group_barriers.extract_if(.., |barrier| has_entered(&barrier.waiting)))
+        {
+            self.reply_to_all(barrier.waiting.askers, Err(error.clone()));
+        }
+        if self.job_barrier.as_ref().is_some_and(|barrier| has_entered(&barrier.waiting)) {
+            self.fail_job_barriers(error);
         }
     }
 
@@ -132,39 +143,44 @@ impl Hub {
             let is_awaited = |hub: &Self, rank| {
                 hub.members.owner(rank).is_none_or(|owner| entered.binary_search(&owner).is_err())
             };
-            if self.can_be_passed(&barrier.waiting, &is_awaited) {
-                self.job_barrier = Some(barrier);
+            let outcome = self.check_absent_ranks(&barrier.waiting, &is_awaited);
+            self.job_barrier = Some(barrier);
+            if let Err(error) = outcome {
+                self.fail_job_barriers(error);
             }
         }
         for barrier in std::mem::take(&mut self.group_barriers) {
             let is_awaited =
                 |_: &Self, rank| barrier.members.contains(rank) && !barrier.objects.contains_key(&rank);
-            if self.has_all_links(&barrier) && self.can_be_passed(&barrier.waiting, &is_awaited) {
-                self.group_barriers.push(barrier);
+            match self
+                .check_links(&barrier)
+                .and_then(|()| self.check_absent_ranks(&barrier.waiting, &is_awaited))
+            {
+                Ok(()) => self.group_barriers.push(barrier),
+                Err(error) => self.reply_to_all(barrier.waiting.askers, Err(error)),
             }
         }
     }
 
-    /// If not, it has been failed, here and below.
-    fn has_all_links(&mut self, barrier: &GroupBarrier) -> bool {
-        let Some(since) = self.all_started_at.filter(|_| !self.news.have_all_come) else { return true };
-        let Some(rank) = barrier.members.iter().find(|&rank| self.members.owner(rank).is_none()) else {
-            return true;
-        };
-        let has_failed = self.has_waited_for_link(since);
-        if has_failed {
-            self.fail(&barrier.waiting, &self.no_link(rank));
+    fn check_links(&mut self, barrier: &GroupBarrier) -> Result<()> {
+        let Some(since) = self.all_started_at.filter(|_| !self.news.have_all_come) else { return Ok(()) };
+        match barrier.members.iter().find(|&rank| self.members.owner(rank).is_none()) {
+            Some(rank) if self.has_come(since + TIME_TO_LINK) => Err(self.no_link(rank)),
+            _ => Ok(()),
         }
-        !has_failed
     }
 
-    fn can_be_passed(&mut self, waiting: &Waiting, is_awaited: &dyn Fn(&Self, u32) -> bool) -> bool {
+    /// A rank that has ended ends the job. One that is lost only fails the barrier.
+    fn check_absent_ranks(
+        &mut self,
+        waiting: &Waiting,
+        is_awaited: &dyn Fn(&Self, u32) -> bool,
+    ) -> Result<()> {
         let mut deserter = None;
         let mut lost = None;
         for member in self.members.with_absent_ranks() {
-            let mut ended = member.news.ended.iter();
-            deserter =
-                deserter.or(ended.find(|ended| ended.has_used_pmi && is_awaited(self, ended.rank)).copied());
+            let mut ended = member.news.ended.iter().filter(|ended| !ended.is_awaited_again());
+            deserter = deserter.or(ended.find(|ended| is_awaited(self, ended.rank)).copied());
             if let (None, Presence::Lost(since)) = (lost, member.presence) {
                 lost =
                     member.news.ranks.iter().find(|&rank| is_awaited(self, rank)).map(|rank| (rank, since));
@@ -176,18 +192,11 @@ impl Hub {
                 ended.ending.without_entering(ended.rank, &waiting.title),
             );
         } else if let Some((rank, since)) = lost
-            && self.has_waited_for_link(since.max(waiting.since))
+            && self.has_come(since.max(waiting.since) + TIME_TO_LINK)
         {
-            self.fail(waiting, &self.no_link(rank));
-            return false;
+            return Err(self.no_link(rank));
         }
-        true
-    }
-
-    fn fail(&mut self, waiting: &Waiting, error: &Error) {
-        for &asker in &waiting.askers {
-            self.reply(asker, Err(error.clone()));
-        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::members::Presence;
-use super::{Asker, Hub};
+use super::{Asker, Hub, TIME_TO_LINK};
 use crate::backend::{already_published, not_published};
 use crate::link::message::{Down, HubReply, MemberId};
 use crate::model::error::{Error, Result};
@@ -65,7 +65,7 @@ impl Hub {
             }
             None => self.all_started_at,
         };
-        if missing_since.is_some_and(|since| self.has_waited_for_link(since)) {
+        if missing_since.is_some_and(|since| self.has_come(since + TIME_TO_LINK)) {
             self.end_fetch(id, Err(self.no_link(rank)));
         }
     }

@@ -54,7 +54,7 @@ pub enum Presence {
 pub struct Tally {
     pub come: u64,
     pub begun: u64,
-    pub ended_without_pmi: u64,
+    pub committed: u64,
     pub done_with_launcher: u64,
     pub nodes_in_pmi: u64,
     pub nodes_past_a_barrier: u64,
@@ -65,10 +65,11 @@ impl Tally {
         let news = &member.news;
         let ranks_if = |condition: bool| if condition { news.ranks.count() } else { 0 };
         let is_done = news.last_launchers_barrier.is_some() || member.presence == Presence::Left;
-        let without_pmi = news.ended.iter().filter(|ended| !ended.has_used_pmi).count();
-        self.come = operation(self.come, ranks_if(true));
+        let awaited_again =
+            news.ended.iter().filter(|ended| !ended.has_used_pmi && ended.may_run_again).count();
+        self.come = operation(self.come, ranks_if(true).saturating_sub(awaited_again as u64));
         self.begun = operation(self.begun, ranks_if(news.have_all_begun));
-        self.ended_without_pmi = operation(self.ended_without_pmi, without_pmi as u64);
+        self.committed = operation(self.committed, ranks_if(news.is_committed));
         self.done_with_launcher = operation(self.done_with_launcher, ranks_if(is_done));
         self.nodes_in_pmi = operation(self.nodes_in_pmi, news.is_in_pmi.into());
         self.nodes_past_a_barrier = operation(self.nodes_past_a_barrier, news.has_passed_a_barrier.into());
@@ -86,7 +87,7 @@ impl Member {
     }
 
     fn early_failure(&self) -> Option<&EndedRank> {
-        self.news.ended.iter().find(|ended| !ended.has_used_pmi && !ended.ending.status().success())
+        self.news.ended.iter().find(|ended| ended.is_early_failure())
     }
 
     fn is_lost_with_ranks(&self) -> bool {
@@ -156,10 +157,7 @@ impl Members {
     }
 
     /// The shallowest that is free.
-    pub fn give_place(&mut self, unused: Option<MemberId>) -> Option<(MemberId, Option<Card>)> {
-        if let Some(unused) = unused.filter(|&id| self.presence(id) == Some(Presence::Expected)) {
-            self.part_with(unused, Presence::Left);
-        }
+    pub fn give_place(&mut self) -> Option<(MemberId, Option<Card>)> {
         let &(depth, parent) = self.parents.first()?;
         self.change(parent, |parent| parent.children += 1);
         self.all.push(Member::new(parent, depth + 1));
@@ -254,7 +252,7 @@ impl Members {
 
     pub fn ranks_that_ended_like(&self, first: EndedRank) -> RankSet {
         let all = self.with_early_failures.iter().flat_map(|&id| &self.get(id).news.ended);
-        all.filter(|ended| !ended.has_used_pmi && ended.ending == first.ending)
+        all.filter(|ended| ended.is_early_failure() && ended.ending == first.ending)
             .map(|ended| ended.rank)
             .collect()
     }
@@ -284,7 +282,7 @@ fn check_succession(owner: &Member, rank: u32, news: &NodeNews) -> Result<(), Re
     let host = &owner.host;
     match (owner.presence, owner.ended(rank)) {
         (Presence::Lost(_), _) => Ok(()),
-        (Presence::Left, Some(ended)) if !ended.has_used_pmi || news.ended.contains(ended) => Ok(()),
+        (Presence::Left, Some(ended)) if ended.is_awaited_again() || news.ended.contains(ended) => Ok(()),
         (_, Some(_)) => {
             Err(Refusal { why: format!("rank {rank} has ended already, on {host}"), is_passing: true })
         }

@@ -18,7 +18,8 @@ use self::surveys::{Holder, OpenSurvey};
 pub use self::surveys::{status_of_ended, time_to_answer};
 use crate::link::Card;
 use crate::link::message::{
-    BarrierCarrier, Down, HubReply, HubRequest, JobNews, MemberId, Refusal, Subject, Up,
+    AgentId, Asker, BarrierCarrier, Down, EndedRank, HubReply, HubRequest, JobNews, MemberId, Refusal,
+    Subject, Up,
 };
 use crate::model::error::{Error, Result};
 use crate::model::exit::OWN_FAILURE;
@@ -26,6 +27,8 @@ use crate::protocol::agent::Host;
 
 /// How long a rank's link may be missing, once that should be there, before what needs it fails.
 const TIME_TO_LINK: Duration = Duration::from_secs(10);
+/// How long after a failure before init a script may take to start its rank's next `pmishim run`.
+pub const TIME_FOR_NEXT_RUN: Duration = Duration::from_secs(10);
 
 pub struct Hub {
     host: String,
@@ -39,8 +42,12 @@ pub struct Hub {
     all_started_at: Option<Duration>,
     /// The member that has been told to end the job.
     ender: Option<MemberId>,
+    /// The rank of the first failure before init, and since when that is known.
+    failed_since: Option<(u32, Duration)>,
     job_barrier: Option<JobBarrier>,
     last_job_barrier: u32,
+    /// Once one has failed all later ones do, since they would lack its puts.
+    job_barriers_failure: Option<Error>,
     /// Oldest first.
     group_barriers: Vec<GroupBarrier>,
     names: HashMap<Vec<u8>, Vec<u8>>,
@@ -52,17 +59,12 @@ pub struct Hub {
     last_id: u64,
     /// When to look next whether a barrier or a fetch waits in vain.
     next_check: Option<Duration>,
+    /// Each agent's latest.
+    places: HashMap<AgentId, MemberId>,
     /// Why nodes may be missing, as far as the root's agent knows.
     pub link_problem: Option<String>,
     now: Duration,
     outbox: VecDeque<(Option<MemberId>, Down)>,
-}
-
-/// A member's request that waits for its reply.
-#[derive(Clone, Copy, PartialEq)]
-struct Asker {
-    member: MemberId,
-    call: u64,
 }
 
 impl Hub {
@@ -80,8 +82,10 @@ impl Hub {
             placement: None,
             all_started_at: None,
             ender: None,
+            failed_since: None,
             job_barrier: None,
             last_job_barrier: 0,
+            job_barriers_failure: None,
             group_barriers: Vec::new(),
             names: HashMap::new(),
             names_size: 0,
@@ -90,6 +94,7 @@ impl Hub {
             claims: HashMap::new(),
             last_id: 0,
             next_check: None,
+            places: HashMap::new(),
             link_problem: None,
             now: Duration::ZERO,
             outbox: VecDeque::new(),
@@ -111,8 +116,18 @@ impl Hub {
     }
 
     /// A place in the tree, and the card of the parent unless that is the root. `None` while no parent has room.
-    pub fn give_place(&mut self, unused: Option<MemberId>) -> Option<(MemberId, Option<Card>)> {
-        self.members.give_place(unused)
+    pub fn give_place(&mut self, agent: AgentId) -> Option<(MemberId, Option<Card>)> {
+        // A link may have broken on that side only.
+        if let Some(former) = self.places.remove(&agent) {
+            self.part_with(former, Presence::Lost(self.now));
+        }
+        let (member, parent) = self.members.give_place()?;
+        self.places.insert(agent, member);
+        Some((member, parent))
+    }
+
+    pub fn early_failure(&self) -> Option<EndedRank> {
+        self.members.early_failure()
     }
 
     pub fn receive(&mut self, member: MemberId, message: Up) {
@@ -199,7 +214,7 @@ impl Hub {
         self.choose_carrier();
         if self.replaces_launcher
             && self.placement.is_none()
-            && self.news.have_all_come
+            && tally.committed == size
             && self.news.is_in_pmi
         {
             let hosts = self.members.hosts();
@@ -218,11 +233,10 @@ impl Hub {
         self.end_job_if_doomed();
     }
 
-    /// A rank that has ended without PMI may belong to the tasks' earlier `pmishim run`, so its word does not count.
     fn choose_carrier(&mut self) {
         let tally = self.members.tally();
         self.news.barriers = match self.news.barriers {
-            BarrierCarrier::Launcher if self.news.have_all_begun && tally.ended_without_pmi == 0 => {
+            BarrierCarrier::Launcher if tally.committed == u64::from(self.job_size) => {
                 BarrierCarrier::Changing
             }
             BarrierCarrier::Changing if tally.done_with_launcher == u64::from(self.job_size) => {
@@ -234,10 +248,15 @@ impl Hub {
     }
 
     fn end_job_if_doomed(&mut self) {
+        let failure = self.members.early_failure();
+        let since = self.failed_since.filter(|&(rank, _)| failure.is_some_and(|ended| ended.rank == rank));
+        self.failed_since = since.or(failure.map(|ended| (ended.rank, self.now)));
         if !self.news.is_in_pmi {
             return;
         }
-        if let Some(ended) = self.members.early_failure() {
+        if let (Some(ended), Some((_, since))) = (failure, self.failed_since)
+            && (!ended.may_run_again || self.has_come(since + TIME_FOR_NEXT_RUN))
+        {
             let ranks = self.members.ranks_that_ended_like(ended);
             self.end_job(ended.ending.shell_status(), ended.ending.without_pmi(&ranks));
         } else if let Some(host) = self.members.lost_host().filter(|_| self.replaces_launcher) {
@@ -263,9 +282,8 @@ impl Hub {
         self.next_check = Some(self.now);
     }
 
-    /// For what has needed a missing link `since` then. Returns whether it has waited long enough.
-    fn has_waited_for_link(&mut self, since: Duration) -> bool {
-        let deadline = since + TIME_TO_LINK;
+    /// If it has not, the hub looks again when it has.
+    fn has_come(&mut self, deadline: Duration) -> bool {
         if deadline > self.now {
             self.next_check = Some(self.next_check.map_or(deadline, |check| check.min(deadline)));
         }
@@ -295,6 +313,10 @@ impl Hub {
     }
 
     fn reply(&mut self, asker: Asker, result: Result<HubReply>) {
-        self.send(asker.member, Down::Reply { call: asker.call, result });
+        self.reply_to_all(vec![asker], result);
+    }
+
+    fn reply_to_all(&mut self, askers: Vec<Asker>, result: Result<HubReply>) {
+        self.outbox.push_back((None, Down::Reply { askers, result }));
     }
 }

@@ -80,7 +80,7 @@ impl Agent {
         let chosen: Vec<&Rank> =
             self.ranks.values().filter(|rank| self.is_asked_for(rank, &question, stopped)).collect();
         let late: RankSet = chosen.iter().map(|rank| rank.info.number).collect();
-        let ranks = chosen.iter().map(|rank| known_status(rank, stopped)).collect();
+        let ranks = chosen.iter().map(|rank| known_status(self, rank, stopped)).collect();
         let status = NodeStatus { host: self.host.clone(), ranks, ..NodeStatus::default() };
         let known = NodeAnswer { ranks: met.clone(), status, stacks: Vec::new() };
 
@@ -146,8 +146,8 @@ impl Agent {
     }
 }
 
-fn known_status(rank: &Rank, stopped: &[u32]) -> RankStatus {
-    if let Some(ended) = rank.as_ended() {
+fn known_status(agent: &Agent, rank: &Rank, stopped: &[u32]) -> RankStatus {
+    if let Some(ended) = agent.as_ended(rank) {
         return status_of_ended(&ended);
     }
     let progress = match rank.stage {

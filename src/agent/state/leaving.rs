@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::Agent;
-use crate::link::message::{Goodbye, JobEnd, Up};
+use crate::agent::hub::{Hub, TIME_FOR_NEXT_RUN};
+use crate::link::message::{EndedRank, Goodbye, JobEnd, Up};
 use crate::model::exit::OWN_FAILURE;
 use crate::protocol::agent::{Order, Stage};
 
@@ -26,6 +27,8 @@ pub struct Leaving {
     /// If this node has ended the job, and whether the hub has been told.
     own_end: Option<JobEnd>,
     has_told_end: bool,
+    /// A failure before init that the root has left behind, and from when it ends a job that uses PMI.
+    inherited_failure: Option<(EndedRank, Duration)>,
 }
 
 impl Agent {
@@ -37,6 +40,27 @@ impl Agent {
 
     pub(super) fn note_early_failure(&mut self) {
         self.stay_for(STAY_AFTER_FAILURE);
+    }
+
+    /// An agent that waits in a launcher's barrier may not find the next root, so there a script's failure cannot count.
+    pub(super) fn inherit_early_failure(&mut self, failure: EndedRank) {
+        if !failure.may_run_again {
+            self.leaving.inherited_failure = Some((failure, self.now));
+        } else if self.job.linking.replaces_launcher() {
+            self.leaving.inherited_failure = Some((failure, self.now + TIME_FOR_NEXT_RUN));
+        }
+    }
+
+    fn end_job_for_inherited_failure(&mut self) {
+        self.leaving.inherited_failure.take_if(|_| self.links.is_linked);
+        if let Some((failure, time)) = self.leaving.inherited_failure
+            && time <= self.now
+            && self.is_pmi_in_use()
+        {
+            let message = failure.ending.without_pmi(&[failure.rank].into_iter().collect());
+            let is_told = self.job.linking.node_number < NODES_THAT_TELL;
+            self.end_job(failure.ending.shell_status(), message.filter(|_| is_told));
+        }
     }
 
     pub(super) fn note_end_of_job(&mut self, rank: u32, code: i32) {
@@ -61,7 +85,9 @@ impl Agent {
 
     pub(super) fn leaving_deadline(&self) -> Option<Duration> {
         let is_waiting = self.leaving.lingering.is_some() || self.is_ending;
-        self.leaving.stay_until.filter(|&time| is_waiting && time > self.now)
+        let failure = self.leaving.inherited_failure.map(|(_, time)| time);
+        let deadlines = [self.leaving.stay_until.filter(|_| is_waiting), failure];
+        deadlines.into_iter().flatten().filter(|&time| time > self.now).min()
     }
 
     pub fn is_ending_job_without_launcher(&self) -> bool {
@@ -78,7 +104,7 @@ impl Agent {
             return false;
         }
         if !self.links.is_linked {
-            return has_time && self.link_failure().is_none();
+            return has_time && !self.search.is_over() && self.link_failure().is_none();
         }
         if self.links.is_root() && has_time && !self.links.job.have_all_begun {
             return true;
@@ -104,6 +130,7 @@ impl Agent {
     }
 
     pub(super) fn update_leaving(&mut self) {
+        self.end_job_for_inherited_failure();
         self.tell_end_of_job();
         if self.job.linking.replaces_launcher() {
             self.end_job_without_launcher();
@@ -145,9 +172,10 @@ impl Agent {
             hub.update();
         }
         self.hear_hub();
+        let failure = self.links.tree.hub().and_then(Hub::early_failure);
         self.links.tree.detach(match (self.links.is_root(), self.leaving.has_used_pmi) {
             (true, true) => Goodbye::RootAfterPmi,
-            (true, false) => Goodbye::RootWithoutPmi,
+            (true, false) => Goodbye::RootWithoutPmi(failure),
             (false, _) => Goodbye::Branch,
         });
     }

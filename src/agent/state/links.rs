@@ -122,7 +122,7 @@ impl Agent {
     pub fn receive(&mut self, link: LinkId, message: Message) {
         let is_from_parent = self.links.tree.parent() == Some(link);
         match message {
-            Message::AskForPlace { unused } => self.links.tree.give_place(link, unused),
+            Message::AskForPlace(agent) => self.links.tree.give_place(link, agent),
             Message::Place { member, parent } => self.take_place(link, member, parent),
             Message::Up(member, message) if !is_from_parent => {
                 self.links.tree.hear_child(link, member, message)
@@ -149,6 +149,9 @@ impl Agent {
         self.links.tree.detach(goodbye);
         let was_linked = std::mem::take(&mut self.links.is_linked);
         let error = self.search_again(goodbye, was_linked, why);
+        if let (true, Goodbye::RootWithoutPmi(Some(failure))) = (was_linked, goodbye) {
+            self.inherit_early_failure(failure);
+        }
         // The hub may have carried these out, so they cannot be sent again.
         if was_linked && goodbye == Goodbye::Branch {
             for call in std::mem::take(&mut self.links.requests).into_keys() {
@@ -176,11 +179,13 @@ impl Agent {
                 _ if !self.links.is_linked => {}
                 Down::News(news) => self.links.job = news,
                 Down::Placement(hosts) => self.take_placement(hosts),
-                Down::Reply { call, result: Err(error) } if self.barrier_with_request(call).is_some() => {
-                    self.forget_hub_request(call);
-                    self.links.doomed.push((self.time_to_blame_link(), call, error));
-                }
-                Down::Reply { call, result } => self.hub_replied(call, result),
+                Down::Reply { askers, result } => match (askers[0].call, result) {
+                    (call, Err(error)) if self.barrier_with_request(call).is_some() => {
+                        self.forget_hub_request(call);
+                        self.links.doomed.push((self.time_to_blame_link(), call, error));
+                    }
+                    (call, result) => self.hub_replied(call, result),
+                },
                 Down::JobBarrier { number, puts } => self.pass_job_barrier_by_links(number, &puts),
                 Down::Question { survey, question } => self.begin_answer_to_hub(survey, question),
                 Down::FetchRankData { fetch, rank, generation } => {

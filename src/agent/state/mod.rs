@@ -35,7 +35,7 @@ use self::stalls::Schedule;
 use self::store::Store;
 use self::surveys::Surveys;
 use super::tree::{LinkId, Traffic};
-use crate::link::message::HubRequest;
+use crate::link::message::{AgentId, HubRequest};
 use crate::model::error::{Error, Result};
 use crate::model::text::quoted;
 use crate::observe::advice;
@@ -93,6 +93,7 @@ pub enum Action {
 #[derive(Default)]
 pub struct Agent {
     pub host: String,
+    pub id: AgentId,
     job: JobInfo,
     /// Those whose wrappers have come.
     ranks: BTreeMap<u32, Rank>,
@@ -243,6 +244,7 @@ impl Agent {
             self.look_up_names_again();
             self.update_other_jobs();
             self.update_start_up();
+            self.update_arrival_limits();
             self.update_mpi_calls(is_stopped);
             self.update_stalls(is_stopped);
             self.update_surveys();
@@ -422,10 +424,7 @@ impl Agent {
 
     fn add_call(&mut self, caller: &Caller<'_>, detail: String, advice: &'static str, wait: Wait) {
         let info = &self.ranks[&caller.rank].info;
-        let mut schedule = Schedule::new(self.now, info.stall, info.timeout);
-        if wait == Wait::Placement {
-            schedule.timeout = info.timeout.or(self.job.linking.arrival_limit);
-        }
+        let schedule = Schedule::new(self.now, info.stall, info.timeout);
         let function = caller.function.to_owned();
         self.calls
             .insert(caller.call, WaitingCall { rank: caller.rank, function, detail, advice, wait, schedule });

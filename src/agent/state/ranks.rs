@@ -101,14 +101,6 @@ impl Rank {
         }
     }
 
-    pub fn as_ended(&self) -> Option<EndedRank> {
-        Some(EndedRank {
-            rank: self.info.number,
-            ending: self.ending()?,
-            has_used_pmi: self.stage != Stage::BeforeInit,
-        })
-    }
-
     fn early_failure(&self) -> Option<Ending> {
         self.ending().filter(|ending| self.stage == Stage::BeforeInit && !ending.status().success())
     }
@@ -138,9 +130,19 @@ impl Agent {
         }
     }
 
-    /// Whether a wrapper of `rank` has been here. Another belongs to the task's next `pmishim run`.
-    pub fn has_met(&self, rank: u32) -> bool {
-        self.ranks.contains_key(&rank)
+    /// If so, another wrapper of `rank` belongs to the task's next job.
+    pub fn has_served(&self, rank: u32) -> bool {
+        self.ranks.get(&rank).is_some_and(Rank::has_begun)
+    }
+
+    pub(super) fn as_ended(&self, rank: &Rank) -> Option<EndedRank> {
+        Some(EndedRank {
+            rank: rank.info.number,
+            ending: rank.ending()?,
+            has_used_pmi: rank.stage != Stage::BeforeInit,
+            is_launchers_concern: self.is_launchers_concern(rank.info.number),
+            may_run_again: rank.info.may_run_again,
+        })
     }
 
     /// Whether the launcher sees for itself how far the program has come, and so acts on its end.
@@ -151,13 +153,17 @@ impl Agent {
 
     pub(super) fn node_news(&self) -> NodeNews {
         let ranks = || self.ranks.values();
-        let own_concerns = ranks().filter(|rank| !self.is_launchers_concern(rank.info.number));
+        let is_committed = |rank: &Rank| {
+            (rank.has_begun() && !rank.is_launchers_client)
+                || (rank.ending().is_some() && !rank.info.may_run_again)
+        };
         NodeNews {
             ranks: self.ranks.keys().copied().collect(),
             have_all_begun: self.has_met_whole_node()
                 && ranks().all(|rank| rank.has_begun() || !rank.is_running()),
+            is_committed: self.has_met_whole_node() && ranks().all(is_committed),
             is_in_pmi: self.is_pmi_in_use(),
-            ended: own_concerns.filter_map(Rank::as_ended).collect(),
+            ended: ranks().filter_map(|rank| self.as_ended(rank)).collect(),
             last_launchers_barrier: self.last_launchers_barrier,
             has_passed_a_barrier: ranks().any(|rank| rank.barriers_passed > 0),
         }
@@ -177,6 +183,17 @@ impl Agent {
 
     pub(super) fn awaits_placement(&self) -> bool {
         self.calls.values().any(|call| call.wait == Wait::Placement)
+    }
+
+    /// A rank that has come may work as long as it likes before it begins PMI.
+    pub(super) fn update_arrival_limits(&mut self) {
+        let have_all_come = self.links.is_linked && self.links.job.have_all_come;
+        let limit = self.job.linking.arrival_limit.filter(|_| !have_all_come);
+        for call in self.calls.values_mut().filter(|call| call.wait == Wait::Placement) {
+            if self.ranks[&call.rank].info.timeout.is_none() {
+                call.schedule.limit_from(self.now, limit);
+            }
+        }
     }
 
     pub(super) fn take_placement(&mut self, hosts: Vec<Host>) {

@@ -41,7 +41,6 @@ pub struct RootSearch {
     /// If so, a dial that fails is no matter of being early.
     is_root_up: bool,
     has_lost_link: bool,
-    unused_place: Option<MemberId>,
     roots_host: Option<String>,
     parents_host: Option<String>,
     /// Why the last attempt has failed.
@@ -97,12 +96,16 @@ impl RootSearch {
         (self.step, self.cause, self.fails_at) = (Step::Over, Some(cause), Some(fails_at));
     }
 
+    pub fn is_over(&self) -> bool {
+        self.step == Step::Over
+    }
+
     pub fn note_refusal(&mut self, now: Duration, refusal: Refusal) {
         self.note_failure(now, refusal.why, !refusal.is_passing || self.is_root_up);
     }
 
     pub fn note_welcome(&mut self, roots_host: String) {
-        (self.roots_host, self.unused_place) = (Some(roots_host), None);
+        self.roots_host = Some(roots_host);
         if self.step == Step::Joining {
             (self.cause, self.fails_at) = (None, None);
         }
@@ -210,7 +213,7 @@ impl Agent {
         match (step, result) {
             (Step::DialingRoot, Ok(link)) => {
                 search.step = Step::AskingForPlace(link);
-                self.links.tree.send(vec![link], Message::AskForPlace { unused: search.unused_place.take() });
+                self.links.tree.send(vec![link], Message::AskForPlace(self.id));
             }
             (Step::DialingParent(member), Ok(link)) => self.join_through(link, member),
             (Step::DialingRoot | Step::DialingParent(_), Err(failure)) => match failure {
@@ -233,7 +236,6 @@ impl Agent {
         if self.search.step != Step::AskingForPlace(link) {
             return;
         }
-        self.search.unused_place = Some(member);
         self.search.parents_host = parent.as_ref().map(|card| card.host.clone());
         let Some(card) = parent else { return self.join_through(link, member) };
         self.links.tree.close(link);
@@ -265,7 +267,7 @@ impl Agent {
         match goodbye {
             Goodbye::RootAfterPmi => search.give_up(time_to_blame_link, why.to_owned()),
             _ if !was_linked => search.note_failure(self.now, why.to_owned(), false),
-            Goodbye::RootWithoutPmi => {
+            Goodbye::RootWithoutPmi(_) => {
                 (search.since, search.card, search.has_lost_link) = (self.now, None, false);
                 search.note_failure(self.now, why.to_owned(), search.exchange == Exchange::Done);
             }

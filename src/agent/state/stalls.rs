@@ -16,7 +16,7 @@ const SPEAKERS_GROWTH: u32 = 8;
 pub struct Schedule {
     since: Duration,
     stall: Option<Duration>,
-    pub timeout: Option<Duration>,
+    timeout: Option<Duration>,
     phase: Phase,
     /// The report that is being made.
     report: Option<Report>,
@@ -59,6 +59,11 @@ impl Schedule {
 
     pub fn restart(&mut self, since: Duration) {
         self.since = since;
+    }
+
+    /// A limit that is running already stays as it is.
+    pub fn limit_from(&mut self, now: Duration, limit: Option<Duration>) {
+        self.timeout = limit.map(|limit| self.timeout.unwrap_or(now - self.since + limit));
     }
 
     /// The age at which `round` is due, or the timeout if that comes first.
@@ -212,7 +217,8 @@ impl Agent {
         }
         let has_late_ranks = survey.nodes.iter().any(|node| !node.status.ranks.is_empty());
         // Ranks of which nothing is known may have no `pmishim run`, and have begun long ago.
-        if waiting.wait == Wait::StartUp && !has_late_ranks {
+        let mpi_call = self.ranks[&speaker].mpi_call;
+        if waiting.wait == Wait::StartUp && !has_late_ranks && mpi_call != MpiCall::Init {
             self.remove_call(call, true);
             return;
         }
@@ -223,7 +229,6 @@ impl Agent {
         schedule.speaker = Some(speaker);
         let (function, detail, advice) =
             (waiting.function.clone(), waiting.detail.clone(), waiting.advice.to_owned());
-        let mpi_call = self.ranks[&speaker].mpi_call;
         let report = StallReport { call, function, detail, advice, kind, age, round, mpi_call, survey };
         self.order(speaker, Order::Stalled(Box::new(report)));
     }

@@ -91,6 +91,8 @@ pub struct RankInfo {
     pub has_joined: bool,
     /// Whether its agent is the root of the job's.
     pub is_first: bool,
+    /// Whether a script is above the wrapper, and may start another.
+    pub may_run_again: bool,
     /// `None` if the launcher does not say.
     pub appnum: Option<u32>,
     pub is_traced: bool,

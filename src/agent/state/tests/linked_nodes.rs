@@ -324,6 +324,63 @@ fn a_link_that_breaks_while_idle_is_made_again() {
 }
 
 #[test]
+fn a_link_that_only_one_side_has_lost_is_made_again() {
+    let mut job = Job::new(NameService, 3, 1).started();
+    job.reset_links(2);
+    job.sleep(1);
+    pass_barrier(&mut job);
+}
+
+#[test]
+fn no_barrier_is_passed_after_one_that_a_lost_link_has_failed() {
+    let mut job = Job::new(NameService, 2, 1).started();
+    let lost = job.call(1, Request::Barrier);
+    job.cut_links(1);
+    job.sleep(3);
+    let calls = [lost, job.call(1, Request::Barrier), job.call(0, Request::Barrier)];
+    job.sleep(3);
+    assert!(calls.iter().all(|&call| job.failure(call).contains("link")));
+}
+
+#[test]
+fn a_node_that_the_root_has_left_does_not_stay_for_it() {
+    let mut job = Job::new(NameService, 2, 1);
+    job.arrive(0..2);
+    job.init(0..2);
+    job.pass_time(Duration::from_millis(10));
+    job.sleep(0);
+    job.call(1, Request::Finalize);
+    finish(&mut job, [0]);
+    job.leave(0);
+    job.sleep(0);
+    job.end(1, exit(0));
+    assert_eq!(job.verdicts(), ["0 leaves", "1 leaves"]);
+}
+
+#[test]
+fn a_client_of_the_launchers_server_stalls_also_if_its_node_has_no_link() {
+    for (mpi_call, reports) in [(MpiCall::Init, 1), (MpiCall::Other, 0)] {
+        let mut job = Job::new(FirstHost, 2, 1);
+        job.mpi_calls.insert(0, mpi_call);
+        job.arrive([0]);
+        job.with_agent(0, |agent| agent.connect_to_launcher(0));
+        job.sleep(STALL + 5);
+        assert_eq!(job.reports().len(), reports);
+    }
+}
+
+#[test]
+fn a_groups_data_goes_down_each_link_once() {
+    let mut job = Job::new(NameService, 200, 1).started();
+    let members: Vec<u32> = (1..200).collect();
+    let calls: Vec<Call> = members.iter().map(|&rank| job.call(rank, group(&members))).collect();
+    let sent_before = job.messages;
+    pass(&mut job, &calls);
+    // Nodes below the root's children take a second step up.
+    assert_eq!(job.messages - sent_before, (199 - u64::from(FAN_OUT)) + 199);
+}
+
+#[test]
 fn a_rank_that_has_ended_ends_the_job_that_waits_for_it_on_another_node() {
     for request in [Request::Barrier, group(&[1, 2])] {
         let mut job = Job::new(NameService, 3, 1).started();
@@ -459,7 +516,7 @@ fn ten_thousand_nodes() {
         secret: Secret::random().unwrap(),
     };
     for node in 0..NODES {
-        let member = if node == 0 { ROOT } else { hub.give_place(None).unwrap().0 };
+        let member = if node == 0 { ROOT } else { hub.give_place(node.into()).unwrap().0 };
         let news = NodeNews { ranks: (100 * node..100 * (node + 1)).collect(), ..NodeNews::default() };
         hub.receive(
             member,

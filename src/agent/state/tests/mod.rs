@@ -2,6 +2,7 @@
 
 mod linked_nodes;
 mod one_node;
+mod runs_in_turn;
 mod simulation;
 
 const STALL: u64 = 30;

@@ -38,6 +38,7 @@ pub struct Node {
 enum Event {
     Message(LinkId, Message),
     HungUp(LinkId),
+    Placed(u32),
     Dialed(u64, Result<LinkId, DialFailure>),
     Responded(CallId, Result<Response>),
 }
@@ -53,6 +54,8 @@ pub struct Job {
     /// What a dial of each of these nodes runs into.
     pub obstacles: HashMap<usize, DialFailure>,
     pub mpi_calls: HashMap<u32, MpiCall>,
+    /// Whether a script is above each `pmishim run`.
+    pub has_scripts: bool,
     /// If set, events that need not keep their order do not.
     pub seed: Option<u64>,
     /// The wrappers' orders that the simulation does not carry out, each with its rank.
@@ -79,6 +82,7 @@ impl Job {
             timeout: None,
             obstacles: HashMap::new(),
             mpi_calls: HashMap::new(),
+            has_scripts: false,
             seed: None,
             orders: Vec::new(),
             surveys: Vec::new(),
@@ -135,13 +139,16 @@ impl Job {
                 ..JobInfo::default()
             };
             let (stall, timeout) = (Some(Duration::from_secs(STALL)), self.timeout);
+            self.last_link += 1;
+            let (id, may_run_again) = (self.last_link, self.has_scripts);
             self.with_agent(node, |agent| {
-                agent.host = format!("n{node}");
+                (agent.host, agent.id) = (format!("n{node}"), id);
                 for &number in &job.local_ranks {
                     let rank = RankInfo {
                         number,
                         has_joined: true,
                         is_first: number == 0,
+                        may_run_again,
                         stall,
                         timeout,
                         ..RankInfo::default()
@@ -156,8 +163,9 @@ impl Job {
         for rank in ranks {
             if self.launcher == Launcher::NoPmi {
                 self.with_agent(self.node_of(rank), |agent| agent.await_placement(rank));
+            } else {
+                self.call(rank, Request::Init);
             }
-            self.call(rank, Request::Init);
         }
         if self.launcher == Launcher::NoPmi {
             self.sleep(1);
@@ -205,6 +213,22 @@ impl Job {
         self.kill(node);
     }
 
+    /// The node's programs end, and its tasks' next `pmishim run` comes `seconds` later.
+    pub fn run_again(&mut self, node: usize, wait_status: i32, seconds: u64) {
+        let first = node as u32 * self.per_node;
+        (first..first + self.per_node).for_each(|rank| self.end(rank, wait_status));
+        self.leave(node);
+        self.sleep(seconds);
+        self.nodes[node] = Node { deadline: self.nodes[node].deadline, ..Node::default() };
+        self.arrive([node]);
+    }
+
+    /// Only the node itself learns of it.
+    pub fn reset_links(&mut self, node: usize) {
+        let links = std::mem::take(&mut self.nodes[node].peers).into_keys();
+        self.events.extend(links.map(|link| (node, Event::HungUp(link))));
+    }
+
     pub fn kill(&mut self, node: usize) {
         self.cut_links(node);
         self.nodes[node].is_gone = true;
@@ -248,6 +272,9 @@ impl Job {
                 }
                 Action::Order { order: Order::Progress(_) | Order::Stage(_), .. }
                 | Action::Blocked { .. } => {}
+                Action::Order { rank, order: Order::Placement(_) } => {
+                    self.events.push_back((node, Event::Placed(rank)))
+                }
                 Action::Order { rank, order } => self.orders.push((rank, order)),
                 Action::Traffic(traffic) => self.carry(node, traffic),
                 Action::Listen { .. } => {
@@ -362,6 +389,7 @@ impl Job {
             self.with_agent(node, |agent| match event {
                 Event::Message(link, message) => agent.receive(link, message),
                 Event::HungUp(link) => agent.link_ended(link, "it has hung up"),
+                Event::Placed(rank) => _ = agent.request(rank, "F", Request::Init),
                 Event::Dialed(attempt, result) => agent.dialed(attempt, result),
                 Event::Responded(call, result) => agent.wrapper_responded(call, result),
             });

@@ -93,6 +93,7 @@ pub fn describe(process: &Process, facts: &Facts) -> Arrival {
     let settings = &observer.settings;
     let mut job = JobInfo { pmix_namespace: facts.pmix_namespace.clone(), ..JobInfo::default() };
     let mut rank = RankInfo {
+        may_run_again: !launcher::is_whole_task(),
         is_traced: observer.tracer.is_on(),
         value_max: settings.value_max,
         stall: settings.stall,
@@ -122,7 +123,9 @@ pub fn describe(process: &Process, facts: &Facts) -> Arrival {
             rank.is_first = server.rank == 0;
             job.linking = Linking {
                 identity: launcher::job_identity(OWN, server.namespace.as_bytes()),
-                first_host: given_first_host().or_else(|| open_mpi::mpiruns_host(OWN)),
+                first_host: given_first_host()
+                    .or_else(|| slurm::first_host_of_allocation(OWN))
+                    .or_else(|| open_mpi::mpiruns_host(OWN)),
                 node_number: server.rank / server.local_size,
                 ..Linking::default()
             };

@@ -1,5 +1,8 @@
 //! Leaves an agent's card where others look for it, finds theirs, and visits other jobs' agents with it.
 
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
 use pmishim::link::message::Visit;
 use pmishim::link::{self, Card};
 use pmishim::model::error::Result;
@@ -71,6 +74,13 @@ pub fn visit_meeting(process: &Process, name: String, place: u32, object: Vec<u8
 
 /// A job that has not started, or has not connected, has no keys yet.
 pub fn get_from_job(process: &Process, job: &[u8], key: Vec<u8>) -> Result<Vec<u8>> {
-    let card = find_other_jobs(process, &service("keys", job))?.ok_or_else(absent_key)?;
+    // The name service may be the other job's launcher, which answers no more once that job has ended.
+    static CARDS: Mutex<BTreeMap<Vec<u8>, Card>> = Mutex::new(BTreeMap::new());
+    let known = CARDS.lock().get(job).cloned();
+    let card = match known {
+        Some(card) => card,
+        None => find_other_jobs(process, &service("keys", job))?.ok_or_else(absent_key)?,
+    };
+    CARDS.lock().insert(job.to_vec(), card.clone());
     link::visit(&card, Visit::Get { key })?.value()?.ok_or_else(absent_key)
 }
