@@ -10,11 +10,26 @@ pub(super) const PALS: Launcher = Launcher {
     local_size: Some("PALS_LOCAL_SIZE"),
     job_name: Some("PALS_APID"),
     launch_ids: &["PALS_APID"],
+    contacts: &[
+        "PALS_APID",
+        "PALS_APINFO",
+        JOB_FOLDER,
+        "PALS_FD",
+        "PALS_PMI",
+        "PMI_CONTROL_FD",
+        "PMI_CONTROL_PORT",
+        "PMI_SHARED_SECRET",
+    ],
     ..BLANK
 };
 
-pub(super) const ALPS: Launcher =
-    Launcher { family: Family::Cray, commands: &["aprun"], rank: "ALPS_APP_PE", ..BLANK };
+pub(super) const ALPS: Launcher = Launcher {
+    family: Family::Cray,
+    commands: &["aprun"],
+    rank: "ALPS_APP_PE",
+    contacts: &["ALPS_APP_ID"],
+    ..BLANK
+};
 
 pub(super) const JOB_FOLDER: &str = "PALS_SPOOL_DIR";
 

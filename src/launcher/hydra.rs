@@ -11,6 +11,16 @@ pub(super) const HYDRA: Launcher = Launcher {
     size: Some("PMI_SIZE"),
     local_rank: Some("MPI_LOCALRANKID"),
     local_size: Some("MPI_LOCALNRANKS"),
+    contacts: &[
+        "PMI_FD",
+        "PMI_RANK",
+        "PMI_SIZE",
+        "PMI_SPAWNED",
+        "PMI_KVSNAME",
+        "PMI_VERSION",
+        "PMI_SUBVERSION",
+        "PMI_TOTALVIEW",
+    ],
     ..BLANK
 };
 
@@ -22,10 +32,11 @@ pub(super) const HYDRA_ON_A_PORT: Launcher = Launcher {
     local_size: HYDRA.local_size,
     job_ids: &["PMI_PORT"],
     launch_ids: &["PMI_PORT"],
+    contacts: &["PMI_PORT", "PMI_ID"],
     ..BLANK
 };
 
-/// Whether Hydra itself is among the process's launchers, and not just some server of its protocol.
+/// Whether Hydra itself or `pmishim run` is among the process's launchers, and not just some server of its protocol.
 pub fn is_present(environment: &Environment) -> bool {
     environment.is_set("MPI_LOCALRANKID")
 }

@@ -29,7 +29,7 @@ pub use self::nesting::{
 };
 pub use self::place::{Claim, Place, claims_in, guess_in};
 pub use self::pmix::is_contact as is_pmix_contact;
-pub use self::table::{is_launcher_command, rank_variables};
+pub use self::table::{is_launcher_command, is_server_contact, local_place_variables, rank_variables};
 use crate::sys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +65,8 @@ struct Launcher {
     job_ids: &'static [&'static str],
     /// A node's ranks share these, and they tell a launch from an earlier one of the same name.
     launch_ids: &'static [&'static str],
+    /// These lead a PMI client to the launcher's server, or tell it which protocol that speaks.
+    contacts: &'static [&'static str],
 }
 
 /// A row has this wherever it says nothing else.
@@ -79,6 +81,7 @@ const BLANK: Launcher = Launcher {
     job_name: None,
     job_ids: &[],
     launch_ids: &[],
+    contacts: &[],
 };
 
 pub fn variable(name: &str) -> Option<String> {
@@ -153,4 +156,12 @@ pub fn has_slurms_pmix() -> bool {
 /// Whether Open MPI 4 takes the PMIx server for its own launcher's: ORTE's, or jsrun's.
 pub fn is_known_to_open_mpi_4() -> bool {
     open_mpi::is_orte(OWN) || jsm::is_jsrun(OWN)
+}
+
+/// Whether the launcher was told to let a job go on after a rank has died.
+pub fn keeps_going() -> bool {
+    // From `mpirun --with-ft ulfm`, `mpirun --enable-recovery` and `mpiexec -disable-auto-cleanup`.
+    const SIGNS: [&str; 3] = [open_mpi::ULFM, "OMPI_MCA_orte_enable_recovery", "MPIR_CVAR_ENABLE_FT"];
+    let is_on = |value: String| ["1", "true", "yes", "on"].contains(&&*value.trim().to_ascii_lowercase());
+    SIGNS.iter().any(|name| variable(name).is_some_and(is_on))
 }

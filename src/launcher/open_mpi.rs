@@ -22,8 +22,10 @@ pub(super) const OPEN_MPI: Launcher = Launcher {
     ..BLANK
 };
 
-/// ORTE's job names have only 16 bits. This is a random number for each job.
-pub(super) const JOB_KEY: &str = "OMPI_MCA_orte_precondition_transports";
+/// ORTE's job names have only 16 bits. This is a random number for each job, and Omni-Path's key.
+pub const JOB_KEY: &str = "OMPI_MCA_orte_precondition_transports";
+/// Makes Open MPI's ranks survive each other's deaths.
+pub const ULFM: &str = "OMPI_MCA_mpi_ft_enable";
 
 pub fn is_orte(environment: &Environment) -> bool {
     environment.is_set("OMPI_MCA_orte_hnp_uri") && !is_prrte(environment)

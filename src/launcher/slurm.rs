@@ -15,6 +15,7 @@ pub(super) const SLURM: Launcher = Launcher {
     job_name: Some("PMI_JOBID"),
     job_ids: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
     launch_ids: &[SRUN_PORT],
+    contacts: &["PMI_JOBID"],
     ..BLANK
 };
 

@@ -26,6 +26,18 @@ pub fn rank_variables() -> impl Iterator<Item = &'static str> {
     LAUNCHERS.iter().map(|launcher| launcher.rank)
 }
 
+/// The names by which scripts read a rank's number on its node, and how many ranks that has.
+pub fn local_place_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let borrowed =
+        [&open_mpi::OPEN_MPI, &hydra::HYDRA].map(|launcher| launcher.local_rank.zip(launcher.local_size));
+    borrowed.into_iter().flatten().chain([("PMISHIM_LOCAL_RANK", "PMISHIM_LOCAL_SIZE")])
+}
+
+/// Whether the variable would lead a PMI-1 or PMI-2 client to a launcher's server.
+pub fn is_server_contact(name: &str) -> bool {
+    LAUNCHERS.iter().any(|launcher| launcher.contacts.contains(&name))
+}
+
 /// The launcher whose ranks a process of this name starts.
 pub fn family_of_daemon(name: &str) -> Option<Family> {
     for launcher in &LAUNCHERS {

@@ -154,7 +154,10 @@ pub struct NodeNews {
     pub is_committed: bool,
     /// Whether one is between init and finalize.
     pub is_in_pmi: bool,
+    pub is_running: bool,
     pub ended: Vec<EndedRank>,
+    /// Those that a job which keeps going has lost.
+    pub dead: RankSet,
     /// Set once the node gives no later barrier than this to the launcher.
     pub last_launchers_barrier: Option<u32>,
     /// Whether a barrier of the launcher's is over. Every `pmishim run` of the job has started by then.
@@ -191,6 +194,8 @@ pub struct JobNews {
     pub have_all_come: bool,
     pub have_all_begun: bool,
     pub is_in_pmi: bool,
+    pub is_running: bool,
+    pub dead: RankSet,
     pub barriers: BarrierCarrier,
     pub end: Option<JobEnd>,
 }

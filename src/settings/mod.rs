@@ -19,7 +19,7 @@ pub const SPAWN_VARIABLE: &str = "PMISHIM_SPAWNED_WITH";
 /// The secret of a user's links. It is read only where it is needed, and is never shown.
 pub const KEY_VARIABLE: &str = "PMISHIM_KEY";
 const NAMES: &str = "TRACE, TRACE_DIR, TRACE_RANKS, LOG, BACKEND, WORKAROUNDS, STALL, TIMEOUT, PAUSE, VALUE_MAX, SHARED_DIR, \
-    PMI2_INFO, PORTS, KEY, RANK, SIZE, FIRST_HOST, JOB, PMIX_SERVER_LIBRARY";
+    KEEP_GOING, PMI2_INFO, PORTS, KEY, RANK, SIZE, FIRST_HOST, JOB, PMIX_SERVER_LIBRARY";
 
 /// What the settings need to know about a back end.
 #[derive(Clone, Copy)]
@@ -60,6 +60,8 @@ pub struct Settings {
     pub stall: Option<Duration>,
     pub timeout: Option<Duration>,
     pub pause: RankSet,
+    /// `None` leaves it to what the launcher was told.
+    pub keep_going: Option<bool>,
     pub value_max: usize,
     /// Absolute, since the program may change its working directory.
     pub shared_dir: Option<PathBuf>,
@@ -94,6 +96,7 @@ impl Settings {
             stall: Some(Duration::from_secs(30)),
             timeout: None,
             pause: RankSet::default(),
+            keep_going: None,
             value_max: 1024,
             shared_dir: None,
             pmi2_info: None,
@@ -137,11 +140,14 @@ impl Settings {
             "STALL" => self.stall = values::duration(&text)?,
             "TIMEOUT" => self.timeout = values::duration(&text)?,
             "PAUSE" => self.pause = values::ranks(&text)?,
+            "KEEP_GOING" => self.keep_going = Some(values::switch(&text)?),
             "VALUE_MAX" => self.value_max = values::value_max(&text)?,
             "PMI2_INFO" => self.pmi2_info = Some(values::info_layout(&text)?),
             "PORTS" => self.ports = Some(values::ports(&text)?),
             // `run` reads these by itself, since it must not go on without one that is bad.
             "KEY" | "RANK" | "SIZE" | "FIRST_HOST" | "JOB" => {}
+            // It sets these for its program.
+            "LOCAL_RANK" | "LOCAL_SIZE" => {}
             "SHARED_DIR" => {
                 let path = std::path::absolute(values::path(value, privileged)?);
                 self.shared_dir = Some(path.map_err(|error| error.to_string())?);
@@ -224,13 +230,14 @@ mod tests {
                 ("VALUE_MAX", "4k"),
                 ("TRACE_DIR", ""),
                 ("LOG", "Debug"),
+                ("KEEP_GOING", "True "),
                 ("PORTS", " 5000 - 5010"),
                 ("WORKAROUNDS", "Automatic, -cray_swap_hosts"),
             ],
             false,
         );
         assert_eq!(settings.problems, [""; 0]);
-        assert_eq!(settings.trace, Some(TraceStyle::Text));
+        assert_eq!((settings.trace, settings.keep_going), (Some(TraceStyle::Text), Some(true)));
         assert_eq!([settings.stall, settings.timeout], [Some(Duration::from_secs(90)); 2]);
         assert_eq!(settings.backends, ["pmix", "wire"]);
         assert_eq!((settings.pause.to_string().as_str(), settings.value_max), ("0,4-7", 4096));
@@ -248,6 +255,7 @@ mod tests {
             ("WORKAROUNDS", "mpich-early-limit"),
             ("VALUE_MAX", "3"),
             ("LOG", "loud"),
+            ("KEEP_GOING", "2"),
             ("PORTS", "5010-5000"),
             ("PORTS", "0-10"),
             ("PORTS", "60000-70000"),

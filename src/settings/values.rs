@@ -27,11 +27,19 @@ pub fn path(value: &OsStr, privileged: bool) -> Result<PathBuf, String> {
     }
 }
 
-pub fn trace_style(text: &str) -> Result<Option<TraceStyle>, String> {
+pub fn switch(text: &str) -> Result<bool, String> {
     match text {
-        "1" | "on" | "yes" | "y" | "true" | "text" => Ok(Some(TraceStyle::Text)),
-        "json" => Ok(Some(TraceStyle::Json)),
-        _ if text == "0" || is_off(text) => Ok(None),
+        "1" | "on" | "yes" | "y" | "true" => Ok(true),
+        _ if text == "0" || is_off(text) => Ok(false),
+        _ => Err("expected 1 or 0".to_owned()),
+    }
+}
+
+pub fn trace_style(text: &str) -> Result<Option<TraceStyle>, String> {
+    match (text, switch(text)) {
+        ("text", _) | (_, Ok(true)) => Ok(Some(TraceStyle::Text)),
+        ("json", _) => Ok(Some(TraceStyle::Json)),
+        (_, Ok(false)) => Ok(None),
         _ => Err("expected 1, json or 0".to_owned()),
     }
 }

@@ -3,10 +3,11 @@
 pub(crate) mod c_text;
 pub mod channel;
 pub mod child;
+pub mod cpus;
 pub mod daemon;
 pub mod debugger;
 pub mod environment;
-pub(crate) mod exit_note;
+pub(crate) mod exit_hook;
 pub(crate) mod fork;
 pub(crate) mod kill_timer;
 pub(crate) mod loader;

@@ -106,13 +106,12 @@ impl Socket {
         }
     }
 
-    pub fn wait_for_hang_up(&self, limit: Duration) {
-        let limit = rustix::event::Timespec::try_from(limit).ok();
-        _ = rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::RDHUP)], limit.as_ref());
+    pub fn hangs_up_within(&self, limit: Duration) -> bool {
+        self.wait_for(PollFlags::RDHUP, Some(limit))
     }
 
     pub fn has_peer_hung_up(&self) -> bool {
-        self.wait_for(PollFlags::RDHUP, Some(Duration::ZERO))
+        self.hangs_up_within(Duration::ZERO)
     }
 
     fn wait_for(&self, event: PollFlags, limit: Option<Duration>) -> bool {

@@ -56,6 +56,20 @@ pub fn all_processes() -> Vec<u32> {
     numbered_entries("/proc")
 }
 
+pub fn kill_child_with_descendants(child: u32) {
+    // Its id may be another process's by now.
+    if super::procfs::ancestors_of(child).next() != Some(std::process::id()) {
+        return;
+    }
+    let mut family = vec![child];
+    while let Some(pid) = family.pop() {
+        family.extend(children(pid).unwrap_or_default());
+        if let Some(pid) = rustix::process::Pid::from_raw(pid as i32) {
+            _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
+        }
+    }
+}
+
 pub fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }

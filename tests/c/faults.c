@@ -84,6 +84,17 @@ int main(int argc, char **argv)
         sleep(2);
     }
     if (IS("keys")) usleep(faulty ? 0 : 300000), lib.PMI_KVS_Put(kvsname, TEXT("second.%d", rank), "late");
+    if (IS("late-reader")) {
+        OK(lib.PMI_KVS_Put(kvsname, TEXT("last.%d", rank), "kept"));
+        OK(lib.PMI_Barrier());
+        /* The others finalize first, and only then let these read. */
+        if (!faulty) return leave() || fclose(fopen(TEXT("finalized.%d", rank), "w"));
+        while (access(TEXT("finalized.%d", size - 1), F_OK)) usleep(10000);
+        usleep(500000);
+        OK(lib.PMI_KVS_Get(kvsname, TEXT("last.%d", size - 1), value, sizeof value));
+        SAME("kept", value);
+        return leave();
+    }
     int status = lib.PMI_Barrier();
     if (IS("kill-daemon")) fclose(fopen(TEXT("returned.%d.%d", rank, status), "w"));
     SAY("barrier gave %d", status);

@@ -97,6 +97,62 @@ static void names(void)
     CHECK(PMIx_Lookup(&(pmix_pdata_t){.key = "service"}, 1, NULL, 0) == PMIX_ERR_NOT_FOUND);
 }
 
+/* As Open MPI 6 makes a communicator: each member brings its own number for it. */
+static void group_with_data(const char *name, uint32_t first, uint32_t end)
+{
+    pmix_proc_t members[size];
+    if (me.rank < first || me.rank >= end) return;
+    for (uint32_t rank = first; rank < end; rank++) members[rank] = proc(rank);
+    pmix_info_t brought = {.key = PMIX_GROUP_LOCAL_CID, .value = {.type = PMIX_SIZE, .data.size = 100 + me.rank}};
+    pmix_data_array_t array = {PMIX_INFO, 1, &brought};
+    const pmix_info_t wishes[] = {{.key = PMIX_GROUP_ASSIGN_CONTEXT_ID, .value = {.type = PMIX_BOOL, .data.flag = true}},
+                                  {.key = PMIX_GROUP_INFO, .value = {.type = PMIX_DATA_ARRAY, .data.darray = &array}}};
+    pmix_info_t *results, context = {.flags = 0};
+    size_t count;
+    OK(PMIx_Group_construct(name, members + first, end - first, wishes, 2, &results, &count));
+    while (count--) if (!strcmp(results[count].key, PMIX_GROUP_CONTEXT_ID)) context = results[count];
+    CHECK(context.value.type == PMIX_SIZE);
+    context.flags = PMIX_INFO_QUALIFIER;
+    for (uint32_t rank = first; rank < end; rank++) {
+        pmix_value_t *value;
+        if (rank == me.rank) continue;
+        OK(PMIx_Get(&members[rank], PMIX_GROUP_LOCAL_CID, &context, 1, &value));
+        CHECK(value->data.size == 100 + rank);
+    }
+}
+
+static void print_optional(pmix_rank_t rank, const char *key)
+{
+    const pmix_proc_t owner = proc(rank);
+    const pmix_info_t optional = {.key = PMIX_OPTIONAL, .value = {.type = PMIX_BOOL, .data.flag = true}};
+    pmix_value_t *value;
+    if (PMIx_Get(&owner, key, &optional, 1, &value) != PMIX_SUCCESS) printf("%u: no %s\n", me.rank, key);
+    else if (value->type == PMIX_STRING) printf("%u: %s %s\n", me.rank, key, value->data.string);
+    else printf("%u: %s %u\n", me.rank, key, value->type == PMIX_UINT16 ? value->data.uint16 : value->data.uint32);
+}
+
+/* What the host says of the job, and the memory that this has taken. */
+static void describe(void)
+{
+    print_optional(PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS);
+    print_optional(PMIX_RANK_WILDCARD, PMIX_ANL_MAP);
+    print_optional(me.rank, PMIX_CPUSET);
+    print_optional(me.rank, PMIX_PACKAGE_RANK);
+    print_optional(size - 1, PMIX_NODEID);
+    char *nodes, line[256];
+    size_t ranks = 0, count;
+    pmix_proc_t *peers;
+    if (PMIx_Resolve_nodes(me.nspace, &nodes) == PMIX_SUCCESS && nodes)
+        for (char *node = strtok(nodes, ","); node; node = strtok(NULL, ","), ranks += count)
+            OK(PMIx_Resolve_peers(node, me.nspace, &peers, &count));
+    printf("%u: resolved %zu\n", me.rank, ranks);
+    pmix_info_t *results;
+    OK(PMIx_Query_info(&(pmix_query_t){.keys = (char *[]){PMIX_QUERY_NUM_PSETS, NULL}}, 1, &results, &count));
+    printf("%u: %s %zu\n", me.rank, results->key, results->value.data.size);
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status)) if (!strncmp(line, "RssAnon", 7)) fputs(line, stdout);
+}
+
 /* With fences that do not collect. */
 static void say(char *word)
 {
@@ -153,6 +209,12 @@ int main(int argc, char **argv)
         if (me.rank == size - 1) usleep(300000);
         put_blob("late", 100);
         check_blob("late", me.rank == size - 1 ? 0 : size - 1, 100);
+    } else if (!strcmp(argv[1], "group")) {
+        /* After an exchange libpmix 5.0.8 loses what the members bring, also under its own launcher. */
+        if (!strstr(PMIx_Get_version(), "PMIx 5.")) exchange("a", 1000, true);
+        group_with_data("all", 0, size), group_with_data("some", 1, size), group_with_data("one", size - 1, size);
+    } else if (!strcmp(argv[1], "describe")) {
+        return describe(), PMIx_Finalize(NULL, 0);
     } else if (!strcmp(argv[1], "halves")) {
         among_even_and_odd();
     } else if (!strcmp(argv[1], "names")) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::mem::offset_of;
 use std::process::Command;
 
-use pmishim::sys::pmix::types::{self, App, ByteObject, Info, Pdata, Proc, Value};
+use pmishim::sys::pmix::types::{self, App, ByteObject, Cpuset, DataBuffer, Info, Pdata, Proc, Query, Value};
 
 use crate::harness::{Job, LIBRARY, ROOT, compile, on_path, output_of, pkg_config};
 
@@ -43,10 +43,14 @@ fn our_pmix_abi() -> Vec<(String, i64)> {
         Info = "pmix_info_t" { flags = "flags", value = "value" }
         Pdata = "pmix_pdata_t" { key = "key", value = "value" }
         ByteObject = "pmix_byte_object_t" { size = "size" }
+        DataBuffer = "pmix_data_buffer_t" { pack_position = "pack_ptr", unpack_position = "unpack_ptr", allocated = "bytes_allocated", used = "bytes_used" }
+        Cpuset = "pmix_cpuset_t" { bitmap = "bitmap" }
+        Query = "pmix_query_t" { qualifiers = "qualifiers", qualifier_count = "nqual" }
         App = "pmix_app_t" { argv = "argv", env = "env", cwd = "cwd", maxprocs = "maxprocs", info = "info", ninfo = "ninfo" }
     };
     let constants = constants!(RANK_WILDCARD SUCCESS ERR_UNREACH ERR_INIT ERR_NOT_FOUND ERR_NOT_SUPPORTED OPERATION_SUCCEEDED
-        BOOL STRING SIZE INT INT8 INT16 INT32 INT64 UINT UINT8 UINT16 UINT32 UINT64 BYTE_OBJECT PROC_RANK PERSIST PERSIST_FIRST_READ);
+        BOOL STRING SIZE INT INT8 INT16 INT32 INT64 UINT UINT8 UINT16 UINT32 UINT64 BYTE_OBJECT PROC_RANK PERSIST PERSIST_FIRST_READ
+        RANGE_LOCAL ERR_PROC_TERM_WO_SYNC);
     structs
         .into_iter()
         .chain(constants)

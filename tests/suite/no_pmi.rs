@@ -74,8 +74,11 @@ tests!(
             .exits(42)
             .says("aborting the job with code 42");
         // The first node never hears of it, so only Slurm can end that one.
-        let script = r#"[ $SLURM_NODEID = 0 ] && exec sleep 600; exec "$0" run sh -c 'kill -SEGV $$'"#;
-        job.run(&["sh", "-c", script, PMISHIM])?.fails().says("aborting the job with code 139");
+        let script = r#"[ $SLURM_NODEID = 0 ] && exec sleep 600; exec "$0" run "$1""#;
+        job.env("PMISHIM_TIMEOUT", "1")
+            .run(&["sh", "-c", script, PMISHIM, &client("flux_replay")])?
+            .fails()
+            .says("PMISHIM_TIMEOUT");
     }
 
     fn a_task_farm_under_plain_srun_waits_for_nobody() {

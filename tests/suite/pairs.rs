@@ -40,9 +40,14 @@ fn has_the_right_world(outcome: &Outcome, name: &str, placement: Placement) {
     }
 }
 
-fn five_libraries_start(launcher: Launcher) -> Test {
-    let programs =
-        [built_with_debians("ompi-c")?, built_with("ompi5")?, built_with("mpich5")?, built_with("impi")?];
+fn six_libraries_start(launcher: Launcher) -> Test {
+    let programs = [
+        built_with_debians("ompi-c")?,
+        built_with("ompi5")?,
+        built_with("mpich5")?,
+        built_with("impi")?,
+        built_with("mvapich")?,
+    ];
     all_start(launcher, Placement::Blocks(&[2, 1]), &programs)?;
     // Across nodes it often hangs in MPI_Finalize, also without us.
     all_start(launcher, Placement::Blocks(&[2]), &[built_with_debians("mpich")?])
@@ -50,22 +55,22 @@ fn five_libraries_start(launcher: Launcher) -> Test {
 
 tests!(
     fn under_open_mpi_4() {
-        five_libraries_start(OpenMpi4)?
+        six_libraries_start(OpenMpi4)?
     }
     fn under_open_mpi_5() {
-        five_libraries_start(OpenMpi5)?
+        six_libraries_start(OpenMpi5)?
     }
     fn under_hydra() {
-        five_libraries_start(Hydra)?
+        six_libraries_start(Hydra)?
     }
     fn under_slurm_with_pmix() {
-        five_libraries_start(SlurmPmix)?
+        six_libraries_start(SlurmPmix)?
     }
     fn under_slurm_with_pmi2() {
-        five_libraries_start(SlurmWire)?
+        six_libraries_start(SlurmWire)?
     }
     fn under_slurm_with_none() {
-        five_libraries_start(SlurmLibpmi)?
+        six_libraries_start(SlurmLibpmi)?
     }
 
     fn open_mpi_5_on_the_cray_stand_in() {

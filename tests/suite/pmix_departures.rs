@@ -54,6 +54,11 @@ tests!(
     }
 
     /// The others' questions about rank 1 wait in the server, and the job outlasts any time limit on them.
+    fn a_node_that_has_finalized_long_ago_can_still_be_read() {
+        let job = OpenMpi5.with(Placement::Blocks(&[1, 1])).env("PMISHIM_STALL", "3").time_limit(30);
+        job.run(&[&client("faults"), "late-reader", "0", "0"])?.all_ok().is_quiet();
+    }
+
     fn an_old_server_survives_questions_that_it_answers_late() {
         let job = OpenMpi402.with(Placement::ONE_NODE).launcher_env("GLIBC_TUNABLES", SPOIL_FREED_MEMORY);
         for mounts in [OWN_FOLDER, NO_FOLDER] {

@@ -179,7 +179,11 @@ tests!(
             "{} && kill -9 $(pgrep --parent $PPID pmishim-agent) && sleep 1 && echo done",
             client("flux_replay")
         );
-        Job::alone().run(&[PMISHIM, "run", "sh", "-c", &script])?.exits(0).prints("done").is_quiet();
+        Job::alone()
+            .run(&[PMISHIM, "run", "--serve=pmi", "sh", "-c", &script])?
+            .exits(0)
+            .prints("done")
+            .is_quiet();
     }
 
     fn the_prefix_before_a_launcher_is_refused_with_the_right_command() {
@@ -198,7 +202,10 @@ tests!(
         let script = r#"exec 3<>/dev/tcp/${PMI_PORT/://}; echo cmd=init >&3; read -r reply <&3
             sh -c 'exec bash -c "$0" 3<&-' 'echo "the child gets <$(cat </dev/tcp/${PMI_PORT/://})>"'
             echo cmd=finalize >&3; read -r reply <&3; echo "$reply""#;
-        let outcome = Job::alone().time_limit(15).run(&[PMISHIM, "run", "bash", "-c", script])?;
+        let outcome = Hydra
+            .with(Placement::Blocks(&[1]))
+            .time_limit(15)
+            .run(&[PMISHIM, "run", "bash", "-c", script])?;
         outcome.exits(0).prints("the child gets <>\ncmd=finalize_ack").says("another is rank 0 already");
     }
 

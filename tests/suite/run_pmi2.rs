@@ -100,10 +100,19 @@ tests!(
             .exits(7)
             .says("aborting the job with code 7: global; exit");
         let alone = with_slurms_client(None)?;
-        alone.run(&[PMISHIM, "run", &program, "abort", "0"])?.exits(0).says("code 0: global; exit");
-        alone.run(&[PMISHIM, "run", &program, "wait", "200000"])?.exits(14).says("code 14: the alarm rang");
+        alone
+            .run(&[PMISHIM, "run", "--serve=pmi", &program, "abort", "0"])?
+            .exits(0)
+            .says("code 0: global; exit");
+        alone
+            .run(&[PMISHIM, "run", "--serve=pmi", &program, "wait", "200000"])?
+            .exits(14)
+            .says("code 14: the alarm rang");
         for script in ["$0 abort 7; true", "$0 abort 7; exec sleep 600"] {
-            alone.run(&[PMISHIM, "run", "sh", "-c", script, &program])?.exits(1).says("code 1: global; exit");
+            alone
+                .run(&[PMISHIM, "run", "--serve=pmi", "sh", "-c", script, &program])?
+                .exits(1)
+                .says("code 1: global; exit");
         }
     }
 
@@ -121,7 +130,7 @@ tests!(
             .says("PMI2_KVS_Put(\"key;0\"")
             .says("PMI2_KVS_Fence(");
         let job = with_slurms_client(None)?.env("PMISHIM_TIMEOUT", "300ms");
-        job.run(&[PMISHIM, "run", &client("pmi2_wire"), "wait", "0"])?
+        job.run(&[PMISHIM, "run", "--serve=pmi", &client("pmi2_wire"), "wait", "0"])?
             .exits(124)
             .says("PMI2_Info_GetNodeAttr for \"never\"");
     }

@@ -2,8 +2,8 @@
 
 use crate::harness::Launcher::{self, *};
 use crate::harness::{
-    Job, Missing, Outcome, PMISHIM, Placement, Test, client, compile, dependency, on_path, pkg_config,
-    scratch, words,
+    Job, Missing, Outcome, PMISHIM, Placement, Test, client, compile, dependency, flags_of, on_path,
+    pkg_config, scratch, words,
 };
 use crate::mpi::{built_with, built_with_debians};
 
@@ -25,6 +25,14 @@ pub fn pmix_client() -> Result<String, Missing> {
     let mut flags = pkg_config(&["--cflags", "--libs", "pmix"])?;
     flags.extend(words("-Wno-unused-parameter"));
     Ok(compile("pmix_client", "pmix_client", &flags))
+}
+
+/// Built with the libpmix of a conda prefix.
+pub fn pmix_client_of(prefix: &str) -> Result<String, Missing> {
+    let mut flags = pkg_config(&["--cflags", "pmix"])?;
+    flags.extend_from_slice(&flags_of(prefix)?[1..3]);
+    flags.extend(words("-l:libpmix.so.2 -Wl,--allow-shlib-undefined -Wno-unused-parameter"));
+    Ok(compile("pmix_client", &format!("pmix_client-{prefix}"), &flags))
 }
 
 fn run(job: &Job, arguments: &[&str]) -> Result<Outcome, Missing> {

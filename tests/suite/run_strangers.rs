@@ -68,7 +68,7 @@ tests!(
             .says("`--serve pmi` needs none")
             .never("started");
         Job::alone()
-            .run(&["unshare", "--user", PMISHIM, "run", "env"])?
+            .run(&["unshare", "--user", PMISHIM, "run", "--appnum=0", "env"])?
             .exits(0)
             .prints("PMI_FD=")
             .never("PMI_PORT")

@@ -38,6 +38,7 @@ impl EventLoop {
             Action::FetchRankData { fetch, rank, generation } => {
                 self.pmix.fetch(&mut self.service.agent, fetch, rank, generation)
             }
+            Action::RankDied { rank } => self.pmix.announce_death(rank),
             Action::Status { id, survey } => {
                 let is_asker =
                     |(_, role): &&mut (_, Role)| matches!(role, Role::Status(Some(asked)) if *asked == id);

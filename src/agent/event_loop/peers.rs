@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{EventLoop, NodeLock, Role, Wrapper};
 use crate::agent::rendezvous;
 use crate::agent::service::ClientId;
-use crate::front::call::ClientCall;
+use crate::front::call::{ClientCall, OnFailure};
 use crate::front::wire::Conversation;
 use crate::launcher;
 use crate::model::text::short_hash;
@@ -134,6 +134,12 @@ impl EventLoop {
             rank,
             ClientCall::direct(None, Function::traced("PMIx_Init", &[]), Request::Init),
         );
+        if self.service.agent.lacks_mapping() && self.service.agent.barriers_reached(rank) == 0 {
+            // The server must know all the node's ranks when it starts.
+            let mut barrier = ClientCall::direct(None, Function::untraced("PMIx_Init"), Request::Barrier);
+            barrier.on_failure = OnFailure::EndJob;
+            self.service.start(NO_CLIENT, rank, barrier);
+        }
         if let Err(error) = &self.scratch {
             self.end_job(format!("there is no place for the PMIx server's files: {error}"));
         } else if let NodeLock::Taken = self.node_lock {

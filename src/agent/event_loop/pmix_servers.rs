@@ -104,13 +104,19 @@ impl PmixServers {
         self.hand_over_clients();
     }
 
+    pub fn announce_death(&mut self, rank: u32) {
+        for server in self.servers.values() {
+            _ = server.control.send_all(&agent::encode(&ToServer::Died { rank }));
+        }
+    }
+
     pub fn is_connected(&self, rank: u32) -> bool {
         self.programs.get(&rank).is_some_and(|program| !program.socket.has_peer_hung_up())
     }
 
     /// Starts a server if a client waits for one. Returns its generation, and the socket for its requests.
     ///
-    /// A client gets its appnum with the job's data, which libpmix takes once for the whole node. So all the
+    /// A client gets its appnum and its processors with the job's data, which libpmix takes once for the whole node. So all the
     /// node's ranks must be known by then.
     pub fn start_next(&mut self, agent: &mut Agent, folder: &Path) -> io::Result<Option<(u32, Socket)>> {
         const ADVICE: &str = "Its libpmix may be on a slow file system";
@@ -123,13 +129,10 @@ impl PmixServers {
         else {
             return Ok(None);
         };
-        let mut appnums = Vec::new();
-        for &rank in &agent.job().local_ranks {
-            appnums.extend(agent.rank(rank).and_then(|info| Some((rank, info.appnum?))));
-        }
+        let ranks = agent.job().local_ranks.iter().filter_map(|&rank| agent.rank(rank).cloned()).collect();
         let assignment = Assignment {
             job: agent.job().clone(),
-            appnums,
+            ranks,
             first_client: client.rank,
             generation: client.generation,
             folder: folder.into(),

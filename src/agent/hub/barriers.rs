@@ -9,7 +9,7 @@ use crate::link::message::{self, BarrierCarrier, Down, HubReply, MemberId};
 use crate::model::error::{Error, Result};
 use crate::model::group::GroupId;
 use crate::model::ranks::RankSet;
-use crate::protocol::agent::Response;
+use crate::protocol::agent::{Response, has_died};
 
 /// Leaves room for what a message holds beside the data.
 const DATA_LIMIT: usize = message::LIMIT - (16 << 20);
@@ -24,6 +24,7 @@ struct Waiting {
 
 pub struct JobBarrier {
     waiting: Waiting,
+    number: u32,
     /// In the order of the askers.
     puts: Vec<Vec<u8>>,
     ranks_entered: u64,
@@ -57,22 +58,40 @@ impl Hub {
         }
         let mut barrier = match self.job_barrier.take() {
             Some(barrier) => barrier,
-            None => JobBarrier { waiting: self.begin_waiting(title), puts: Vec::new(), ranks_entered: 0 },
+            None => {
+                JobBarrier { waiting: self.begin_waiting(title), number, puts: Vec::new(), ranks_entered: 0 }
+            }
         };
         barrier.ranks_entered += self.members.get(asker.member).news.ranks.count();
         barrier.waiting.askers.push(asker);
         barrier.waiting.size += puts.len();
         barrier.puts.push(puts);
-        if barrier.ranks_entered < u64::from(self.job_size) {
-            self.job_barrier = Some(barrier);
-        } else if barrier.waiting.size > DATA_LIMIT {
-            self.job_barrier = Some(barrier);
-            self.fail_job_barriers(too_much_data());
-        } else {
-            self.last_job_barrier = number;
-            barrier.puts.retain(|puts| !puts.is_empty());
-            self.outbox.push_back((None, Down::JobBarrier { number, puts: barrier.puts }));
+        self.job_barrier = Some(barrier);
+        self.pass_job_barrier_if_complete();
+    }
+
+    pub(super) fn pass_job_barrier_if_complete(&mut self) {
+        let Some(barrier) = &self.job_barrier else { return };
+        let mut ranks_accounted_for = barrier.ranks_entered;
+        if !self.news.dead.is_empty() {
+            for (id, member) in self.members.with_absent_ranks() {
+                if member.news.dead == member.news.ranks
+                    && barrier.waiting.askers.iter().all(|asker| asker.member != id)
+                {
+                    ranks_accounted_for += member.news.dead.count();
+                }
+            }
         }
+        if ranks_accounted_for < u64::from(self.job_size) {
+            return;
+        }
+        if barrier.waiting.size > DATA_LIMIT {
+            return self.fail_job_barriers(too_much_data());
+        }
+        let Some(JobBarrier { number, mut puts, .. }) = self.job_barrier.take() else { return };
+        self.last_job_barrier = number;
+        puts.retain(|puts| !puts.is_empty());
+        self.outbox.push_back((None, Down::JobBarrier { number, puts }));
     }
 
     fn fail_job_barriers(&mut self, error: Error) {
@@ -141,7 +160,8 @@ impl Hub {
                 barrier.waiting.askers.iter().map(|asker| asker.member).collect();
             entered.sort_unstable();
             let is_awaited = |hub: &Self, rank| {
-                hub.members.owner(rank).is_none_or(|owner| entered.binary_search(&owner).is_err())
+                !hub.news.dead.contains(rank)
+                    && hub.members.owner(rank).is_none_or(|owner| entered.binary_search(&owner).is_err())
             };
             let outcome = self.check_absent_ranks(&barrier.waiting, &is_awaited);
             self.job_barrier = Some(barrier);
@@ -170,15 +190,18 @@ impl Hub {
         }
     }
 
-    /// A rank that has ended ends the job. One that is lost only fails the barrier.
+    /// A rank that has ended ends the job. One that is lost or dead only fails the barrier.
     fn check_absent_ranks(
         &mut self,
         waiting: &Waiting,
         is_awaited: &dyn Fn(&Self, u32) -> bool,
     ) -> Result<()> {
+        if let Some(rank) = self.news.dead.iter().find(|&rank| is_awaited(self, rank)) {
+            return Err(has_died(rank));
+        }
         let mut deserter = None;
         let mut lost = None;
-        for member in self.members.with_absent_ranks() {
+        for (_, member) in self.members.with_absent_ranks() {
             let mut ended = member.news.ended.iter().filter(|ended| !ended.is_awaited_again());
             deserter = deserter.or(ended.find(|ended| is_awaited(self, ended.rank)).copied());
             if let (None, Presence::Lost(since)) = (lost, member.presence) {

@@ -57,6 +57,7 @@ pub struct Tally {
     pub committed: u64,
     pub done_with_launcher: u64,
     pub nodes_in_pmi: u64,
+    pub nodes_running: u64,
     pub nodes_past_a_barrier: u64,
 }
 
@@ -72,6 +73,8 @@ impl Tally {
         self.committed = operation(self.committed, ranks_if(news.is_committed));
         self.done_with_launcher = operation(self.done_with_launcher, ranks_if(is_done));
         self.nodes_in_pmi = operation(self.nodes_in_pmi, news.is_in_pmi.into());
+        self.nodes_running =
+            operation(self.nodes_running, (news.is_running && member.presence == Presence::Linked).into());
         self.nodes_past_a_barrier = operation(self.nodes_past_a_barrier, news.has_passed_a_barrier.into());
     }
 }
@@ -148,7 +151,7 @@ impl Members {
         keep_if(
             &mut self.with_absent_ranks,
             id,
-            member.is_lost_with_ranks() || !member.news.ended.is_empty(),
+            member.is_lost_with_ranks() || !member.news.ended.is_empty() || !member.news.dead.is_empty(),
         );
         keep_if(&mut self.with_early_failures, id, member.early_failure().is_some());
         if !member.is_lost_with_ranks() {
@@ -185,7 +188,10 @@ impl Members {
 
     pub fn take_news(&mut self, id: MemberId, news: NodeNews, job_size: u32) -> Result<(), Refusal> {
         let had = &self.get(id).news.ranks;
-        if !news.ranks.is_below(job_size) || !had.minus(&news.ranks).is_empty() {
+        if !news.ranks.is_below(job_size)
+            || !news.dead.minus(&news.ranks).is_empty()
+            || !had.minus(&news.ranks).is_empty()
+        {
             return Err(Refusal { why: "this node's ranks make no sense".to_owned(), is_passing: false });
         }
         let new_ranks = news.ranks.minus(had);
@@ -241,8 +247,8 @@ impl Members {
         Some(&self.get(*self.given_up.first()?).host)
     }
 
-    pub fn with_absent_ranks(&self) -> impl Iterator<Item = &Member> {
-        self.with_absent_ranks.iter().map(|&id| self.get(id))
+    pub fn with_absent_ranks(&self) -> impl Iterator<Item = (MemberId, &Member)> {
+        self.with_absent_ranks.iter().map(|&id| (id, self.get(id)))
     }
 
     /// A rank that has failed before init.

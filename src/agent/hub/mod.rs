@@ -150,8 +150,9 @@ impl Hub {
             }
             _ if !self.members.is_linked(member) => {}
             Up::News(news) => {
-                if let Err(refusal) = self.members.take_news(member, news, self.job_size) {
-                    self.send(member, Down::Refused(refusal));
+                match self.members.take_news(member, news, self.job_size) {
+                    Ok(()) => self.note_deaths(member),
+                    Err(refusal) => self.send(member, Down::Refused(refusal)),
                 }
                 self.check_soon();
             }
@@ -164,7 +165,16 @@ impl Hub {
         }
     }
 
+    fn note_deaths(&mut self, member: MemberId) {
+        let dead = &self.members.get(member).news.dead;
+        if !dead.is_empty() {
+            self.news.dead = self.news.dead.union(dead);
+            self.pass_job_barrier_if_complete();
+        }
+    }
+
     fn welcome(&mut self, member: MemberId) {
+        self.note_deaths(member);
         self.send(member, Down::Welcome { roots_host: self.host.clone() });
         self.send(member, Down::News(self.told_news.clone()));
         if let Some(hosts) = self.placement.clone() {
@@ -207,6 +217,7 @@ impl Hub {
         self.news.have_all_come = tally.come == size;
         self.news.have_all_begun = tally.begun == size;
         self.news.is_in_pmi = tally.nodes_in_pmi > 0;
+        self.news.is_running = tally.nodes_running > 0;
         if tally.nodes_past_a_barrier > 0 && self.all_started_at.is_none() {
             self.all_started_at = Some(self.now);
             self.check_soon();

@@ -9,13 +9,13 @@ use std::collections::BTreeMap;
 use super::links::Port;
 use super::{Action, Agent, CallId, Caller, Wait};
 use crate::link::message::{BarrierCarrier, HubRequest, Question, Subject};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::group::{GroupId, checked_members};
 use crate::model::ranks::RankSet;
 use crate::model::record;
 use crate::model::text::quoted;
 use crate::observe::advice;
-use crate::protocol::agent::{CARD_KEY, Order, Response, StallKind, WrapperRequest};
+use crate::protocol::agent::{CARD_KEY, Order, Response, StallKind, WrapperRequest, has_died};
 
 pub struct Barrier {
     among: Among,
@@ -139,6 +139,13 @@ impl Agent {
             }
             object = self.store.object_for_group(caller.rank, id)?;
         }
+        let needs_links =
+            !self.job.has_group_barriers && members.iter().any(|member| !self.ranks.contains_key(member));
+        if needs_links && self.lacks_mapping() && !self.has_met_whole_node() {
+            const WHY: &str =
+                "the launcher does not say where ranks run, so one of the whole job must come first";
+            return Err(Error::unsupported("a barrier among some ranks", WHY));
+        }
         self.add_call(caller, format!("with tag {}", quoted(&tag)), advice::GROUP, Wait::Barrier);
         self.actions.push_back(Action::Blocked { call: caller.call, barrier: None });
         self.enter(
@@ -250,7 +257,8 @@ impl Agent {
 
     fn give_to_hub(&mut self, index: usize) {
         let barrier = &self.barriers[index];
-        let awaited = self.job.local_ranks.iter().filter(|&&rank| barrier.is_member(rank)).count();
+        let members_here = self.job.local_ranks.iter().filter(|&&rank| barrier.is_member(rank)).count();
+        let awaited = members_here - self.excused_from(barrier);
         // The store takes the job's barriers in order.
         let follows_another = self.barriers[..index].iter().any(|earlier| earlier.number().is_some());
         if barrier.entries.len() < awaited || (barrier.number().is_some() && follows_another) {
@@ -290,11 +298,13 @@ impl Agent {
     pub(super) fn end_barrier_by_links(&mut self, index: usize, result: Result<Response>) {
         match result.and_then(Response::values) {
             Ok(objects) => self.pass_all(index, &objects),
-            Err(error) => {
-                for call in self.barriers.remove(index).calls() {
-                    self.respond(call, Err(error.clone()));
-                }
-            }
+            Err(error) => self.fail_barrier(index, error),
+        }
+    }
+
+    fn fail_barrier(&mut self, index: usize, error: Error) {
+        for call in self.barriers.remove(index).calls() {
+            self.respond(call, Err(error.clone()));
         }
     }
 
@@ -321,9 +331,17 @@ impl Agent {
         self.ranks.len() < self.job.size as usize
     }
 
+    /// How many dead ranks of this node it does without. The launcher's would wait for them.
+    fn excused_from(&self, barrier: &Barrier) -> usize {
+        if !self.job.keeps_going || barrier.number().is_none() || barrier.carrier == Some(Carrier::Launcher) {
+            return 0;
+        }
+        barrier.absent(self.ranks.keys().copied().filter(|&rank| self.is_dead(rank))).len()
+    }
+
     fn pass_if_all_are_here(&mut self, index: usize) {
         let barrier = &self.barriers[index];
-        if barrier.entries.len() == barrier.size(self.job.size) {
+        if barrier.entries.len() + self.excused_from(barrier) == barrier.size(self.job.size) {
             let objects: Vec<Vec<u8>> = barrier.entries.values().map(|entry| entry.object.clone()).collect();
             self.pass_all(index, &objects);
         }
@@ -386,9 +404,18 @@ impl Agent {
     pub(super) fn end_job_if_deserted(&mut self) {
         let ended: Vec<u32> =
             self.ranks.values().filter(|rank| !rank.is_running()).map(|rank| rank.info.number).collect();
-        for barrier in &self.barriers {
-            let Some(&deserter) = barrier.absent(ended.iter().copied()).first() else { continue };
+        for (index, barrier) in self.barriers.iter().enumerate() {
+            let deserters = barrier.absent(ended.iter().copied());
+            if deserters.len() == self.excused_from(barrier) {
+                continue;
+            }
             let Some(call) = barrier.calls().iter().find_map(|call| self.calls.get(call)) else { continue };
+            let deserter =
+                deserters.iter().copied().find(|&rank| !self.is_dead(rank)).unwrap_or(deserters[0]);
+            if self.is_dead(deserter) && barrier.carrier != Some(Carrier::Launcher) {
+                self.fail_barrier(index, has_died(deserter));
+                return self.end_job_if_deserted();
+            }
             return self.end_job_for_deserter(deserter, &call.title());
         }
     }

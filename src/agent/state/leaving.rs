@@ -1,4 +1,4 @@
-//! When the agent may go, since other nodes may need it; and how a job ends that has no launcher to end it.
+//! When the agent may go, since other nodes may need it; and how the agents end a job.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use super::Agent;
 use crate::agent::hub::{Hub, TIME_FOR_NEXT_RUN};
 use crate::link::message::{EndedRank, Goodbye, JobEnd, Up};
 use crate::model::exit::OWN_FAILURE;
-use crate::protocol::agent::{Order, Stage};
+use crate::protocol::agent::{Ender, Order, Stage};
 
 /// How long a node that is done waits to tell the others so, or for others that are yet to begin: from its first
 /// init, from a failure before init, and from the end of the job.
@@ -91,14 +91,14 @@ impl Agent {
     }
 
     pub fn is_ending_job_without_launcher(&self) -> bool {
-        self.is_ending && self.job.linking.replaces_launcher()
+        self.is_ending && self.job.ender != Ender::Launcher
     }
 
     /// Whether the agent is to stay although its ranks are done.
     pub fn is_needed_by_job(&self) -> bool {
         let has_time = self.leaving.stay_until.is_some_and(|time| self.now < time);
         if self.is_ending {
-            return self.job.linking.replaces_launcher() && has_time && !self.has_ended_all_ranks();
+            return self.job.ender != Ender::Launcher && has_time && !self.has_ended_all_ranks();
         }
         if !self.has_other_nodes() || self.links.job.end.is_some() {
             return false;
@@ -116,24 +116,31 @@ impl Agent {
         self.leaving.has_used_pmi && has_succeeded && is_asked && self.links.job.is_in_pmi
     }
 
-    /// For a job with no launcher: whether the word of its end has reached every `pmishim run`, or will.
+    /// Whether the word of the job's end has reached every `pmishim run`. With no launcher it is enough that it will.
     fn has_ended_all_ranks(&self) -> bool {
         let job = &self.links.job;
+        if self.job.ender == Ender::AgentsOrLauncher {
+            let have_others_ended = !self.has_other_nodes() || (job.have_all_come && !job.is_running);
+            return self.has_met_whole_node() && !self.node_news().is_running && have_others_ended;
+        }
         let has_reached_hub = job.end.is_some() && (job.have_all_come || !self.links.is_root());
         self.has_met_whole_node() && (has_reached_hub || !self.has_other_nodes())
     }
 
-    /// For such a job: whether some ranks may never hear of its end, and no other agent will see to that.
+    /// For a job with no launcher: whether some ranks may never hear of its end, and no other agent will see to that.
     pub fn has_left_ranks_running(&self) -> bool {
         let is_to_tell_all = self.links.is_root() || self.links.job.end.is_none();
-        self.is_ending_job_without_launcher() && is_to_tell_all && !self.has_ended_all_ranks()
+        self.is_ending && self.job.ender == Ender::Agents && is_to_tell_all && !self.has_ended_all_ranks()
     }
 
     pub(super) fn update_leaving(&mut self) {
         self.end_job_for_inherited_failure();
         self.tell_end_of_job();
         if self.job.linking.replaces_launcher() {
-            self.end_job_without_launcher();
+            self.end_job_if_cut_off();
+        }
+        if self.job.ender != Ender::Launcher {
+            self.end_own_ranks_with_job();
         }
         let Some(rank) = self.leaving.lingering else { return };
         let has_successor = self.ranks.values().filter(|rank| rank.has_wrapper()).count() > 1;
@@ -143,19 +150,24 @@ impl Agent {
         }
     }
 
-    fn end_job_without_launcher(&mut self) {
+    fn end_job_if_cut_off(&mut self) {
         let is_running = self.ranks.values().any(|rank| rank.is_running() && rank.stage != Stage::Finalized);
         let needs_link =
             self.is_pmi_in_use() || (is_running && self.links.job.is_in_pmi && !self.links.is_linked);
         if let Some(error) = self.link_failure().filter(|_| needs_link && self.links.job.end.is_none()) {
             self.end_job(OWN_FAILURE, Some(error.to_string()));
         }
+    }
+
+    fn end_own_ranks_with_job(&mut self) {
         let Some(end) = self.leaving.own_end.clone().or(self.links.job.end.clone()) else { return };
         let mut message = None;
         if !std::mem::replace(&mut self.is_ending, true) {
             self.stay_for(STAY_AFTER_END);
             let words = format!("rank {} on {} has ended it", end.rank, end.host);
-            message = Some(words).filter(|_| self.job.linking.node_number < NODES_THAT_TELL);
+            // A launcher's output has the guilty rank's own words.
+            let is_told = self.job.ender == Ender::Agents && self.job.linking.node_number < NODES_THAT_TELL;
+            message = Some(words).filter(|_| is_told);
         }
         let ranks: Vec<u32> =
             self.ranks.values().filter(|rank| rank.has_wrapper()).map(|rank| rank.info.number).collect();

@@ -3,6 +3,7 @@
 
 mod answers;
 mod barriers;
+mod dead_ranks;
 mod errands;
 mod leaving;
 mod links;
@@ -37,6 +38,7 @@ use self::surveys::Surveys;
 use super::tree::{LinkId, Traffic};
 use crate::link::message::{AgentId, HubRequest};
 use crate::model::error::{Error, Result};
+use crate::model::ranks::RankSet;
 use crate::model::text::quoted;
 use crate::observe::advice;
 use crate::protocol::agent::{
@@ -84,6 +86,10 @@ pub enum Action {
         rank: u32,
         generation: u32,
     },
+    /// The job goes on without it. It may be of another node.
+    RankDied {
+        rank: u32,
+    },
     Status {
         id: CallId,
         survey: Survey,
@@ -117,6 +123,7 @@ pub struct Agent {
     answers: Answers,
     mpi_calls: MpiCalls,
     leaving: Leaving,
+    known_dead: RankSet,
     pending_failure: Option<Failure>,
     is_ending: bool,
     now: Duration,
@@ -250,6 +257,7 @@ impl Agent {
             self.update_surveys();
             self.update_answers(is_stopped);
             self.update_barriers();
+            self.update_dead_ranks();
             self.update_leaving();
             self.update_links();
             self.update_search();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Action, Agent, Caller, Wait, has_ended};
 use crate::link::message::{EndedRank, NodeNews};
 use crate::model::error::{Error, Status};
-use crate::model::exit::{CANNOT_EXECUTE, NOT_FOUND, OWN_FAILURE};
+use crate::model::exit::OWN_FAILURE;
 use crate::model::ranks::RankSet;
 use crate::observe::advice;
 use crate::protocol::agent::{Abort, Arrival, Ending, Host, MpiCall, Order, Progress, RankInfo, Stage};
@@ -43,6 +43,8 @@ enum Life {
     /// The wrapper waits to hear what that means for the job.
     Ended(Ending),
     Left(Ending),
+    /// The wrapper has its order to end the job, and is yet to say that it does.
+    OrderedToEnd,
     /// The wrapper has been killed, or is ending the job.
     Gone,
 }
@@ -83,7 +85,7 @@ impl Rank {
     }
 
     pub fn has_wrapper(&self) -> bool {
-        !matches!(self.life, Life::Left(_) | Life::Gone)
+        !matches!(self.life, Life::Left(_) | Life::OrderedToEnd | Life::Gone)
     }
 
     pub fn has_begun(&self) -> bool {
@@ -92,6 +94,10 @@ impl Rank {
 
     pub fn is_in_pmi(&self) -> bool {
         self.is_running() && self.has_begun() && self.stage != Stage::Finalized
+    }
+
+    pub fn is_waiting_to_leave(&self) -> bool {
+        matches!(self.life, Life::Ended(_))
     }
 
     pub fn ending(&self) -> Option<Ending> {
@@ -125,6 +131,10 @@ impl Agent {
                     .insert(arrival.rank.number, Rank::new(arrival.rank, Stage::BeforeInit, Life::Running))
             }
         }
+        if self.lacks_mapping() {
+            self.job.local_ranks = self.ranks.keys().copied().collect();
+            self.job.local_size = self.ranks.len() as u32;
+        }
         if is_first {
             self.become_root();
         }
@@ -146,7 +156,7 @@ impl Agent {
     }
 
     /// Whether the launcher sees for itself how far the program has come, and so acts on its end.
-    fn is_launchers_concern(&self, rank: u32) -> bool {
+    pub(super) fn is_launchers_concern(&self, rank: u32) -> bool {
         let rank = &self.ranks[&rank];
         !self.job.linking.replaces_launcher() && (!rank.info.has_joined || rank.is_launchers_client)
     }
@@ -163,7 +173,9 @@ impl Agent {
                 && ranks().all(|rank| rank.has_begun() || !rank.is_running()),
             is_committed: self.has_met_whole_node() && ranks().all(is_committed),
             is_in_pmi: self.is_pmi_in_use(),
+            is_running: ranks().any(|rank| rank.is_running() || matches!(rank.life, Life::OrderedToEnd)),
             ended: ranks().filter_map(|rank| self.as_ended(rank)).collect(),
+            dead: self.ranks.keys().copied().filter(|&rank| self.is_dead(rank)).collect(),
             last_launchers_barrier: self.last_launchers_barrier,
             has_passed_a_barrier: ranks().any(|rank| rank.barriers_passed > 0),
         }
@@ -220,7 +232,15 @@ impl Agent {
         }
     }
 
+    /// If so, the node's ranks are those that have come by the end of the launcher's first barrier.
+    pub fn lacks_mapping(&self) -> bool {
+        self.job.linking.is_node_unknown && !self.job.linking.replaces_launcher()
+    }
+
     pub fn has_met_whole_node(&self) -> bool {
+        if self.lacks_mapping() {
+            return self.ranks.values().any(|rank| rank.barriers_passed > 0);
+        }
         self.ranks.len() >= self.job.local_size as usize
     }
 
@@ -331,15 +351,17 @@ impl Agent {
         }
         self.cancel_calls(number);
         match (stage, ending.status().code()) {
-            _ if self.job.size == 1 || self.is_launchers_concern(number) => self.let_leave(number, ending),
-            (Stage::Initialized, _) => self.end_job_for_program(number, ending),
-            (Stage::Finalized, _) | (Stage::BeforeInit, Some(0)) => self.let_leave(number, ending),
-            (Stage::BeforeInit, None | Some(CANNOT_EXECUTE | NOT_FOUND)) => {
+            // Its parent waits for it.
+            (Stage::BeforeInit, code) if self.job.is_spawned && code != Some(0) => {
                 self.end_job_for_program(number, ending)
             }
+            _ if self.job.size == 1 || self.is_launchers_concern(number) => self.let_leave(number, ending),
+            (Stage::Initialized, _) if self.is_dead(number) => {}
+            (Stage::Initialized, _) => self.end_job_for_program(number, ending),
+            (Stage::Finalized, _) | (Stage::BeforeInit, Some(0)) => self.let_leave(number, ending),
             // Whether this is a PMI job at all shows only in what the other ranks do.
-            (Stage::BeforeInit, Some(_)) if self.is_pmi_in_use() => self.end_job_for_program(number, ending),
-            (Stage::BeforeInit, Some(_)) => {
+            (Stage::BeforeInit, _) if self.is_pmi_in_use() => self.end_job_for_program(number, ending),
+            (Stage::BeforeInit, _) => {
                 self.note_early_failure();
                 self.let_leave(number, ending);
             }
@@ -358,7 +380,7 @@ impl Agent {
         self.ranks.values().any(Rank::is_in_pmi)
     }
 
-    fn let_leave(&mut self, rank: u32, ending: Ending) {
+    pub(super) fn let_leave(&mut self, rank: u32, ending: Ending) {
         let is_last = self.ranks.values().filter(|rank| rank.has_wrapper()).count() == 1;
         if let Some(failure) = self.pending_failure.take_if(|_| is_last && !ending.is_victim) {
             self.end_job(failure.code, Some(failure.message));
@@ -405,16 +427,23 @@ impl Agent {
 
     /// The wrapper has hung up. Unless it was told to, it has been killed, and its program with it.
     pub fn wrapper_gone(&mut self, number: u32) {
-        if !self.ranks.get(&number).is_some_and(Rank::has_wrapper) {
-            return;
+        match self.ranks.get(&number).map(|rank| &rank.life) {
+            None | Some(Life::Left(_) | Life::Gone) => return,
+            Some(Life::OrderedToEnd) => return self.set_life(number, Life::Gone),
+            Some(_) => {}
         }
         if let Some(ending) = self.ranks[&number].ending().filter(|_| self.leaving.lingering == Some(number))
         {
             return self.set_life(number, Life::Left(ending));
         }
+        if !self.ranks[&number].has_begun() && self.ranks[&number].is_running() && !self.is_pmi_in_use() {
+            return self
+                .set_life(number, Life::Left(Ending { wait_status: libc::SIGKILL, is_victim: false }));
+        }
         self.set_life(number, Life::Gone);
         self.cancel_calls(number);
-        if self.ranks[&number].stage != Stage::Finalized && !self.is_launchers_concern(number) {
+        let is_awaited = self.ranks[&number].stage != Stage::Finalized && !self.is_dead(number);
+        if is_awaited && !self.is_launchers_concern(number) {
             let failure = Failure {
                 code: OWN_FAILURE,
                 message: was_killed(number),
@@ -490,7 +519,8 @@ impl Agent {
             Order::EndJob { code, .. } | Order::Abort(Abort { code: Some(code), .. }) => *code,
             _ => OWN_FAILURE,
         };
-        self.wrapper_ends_job(rank, code);
+        self.note_end_of_job(rank, code);
+        self.set_life(rank, Life::OrderedToEnd);
         self.order(rank, order);
     }
 

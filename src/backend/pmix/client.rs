@@ -8,7 +8,7 @@ use super::barrier::{JobBarrier, object_key};
 use super::connection::Connection;
 use super::groups::{self, Groups};
 use super::reading::Reader;
-use super::remote_readers::{self, wait_for_remote_readers};
+use super::remote_readers::{self, close_after_remote_readers};
 use super::shared_store::SharedStore;
 use super::{advice, names, placement, spawn};
 use crate::backend::group::GroupBarrier;
@@ -197,7 +197,6 @@ impl Backend for Client {
     }
 
     fn finalize(&self) -> Result<()> {
-        wait_for_remote_readers(&self.connection, &self.barrier, self.wait_for_readers);
-        self.connection.close()
+        close_after_remote_readers(&self.connection, &self.barrier, self.wait_for_readers)
     }
 }

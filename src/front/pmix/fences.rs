@@ -7,7 +7,7 @@ use crate::model::error::Result;
 use crate::model::group::GroupId;
 use crate::model::ranks::RankSet;
 use crate::model::text::{short_hash, stable_hash};
-use crate::protocol::agent::{FromClient, Function, Request};
+use crate::protocol::agent::{FromClient, Function, Request, has_ended};
 use crate::session::missing_contribution;
 use crate::sys::pmix::InfoList;
 use crate::sys::pmix::replies::{DataReply, InfoReply};
@@ -33,8 +33,8 @@ pub struct Collective {
 
 /// A collective that this node has entered.
 enum Entered {
-    /// By each rank's call.
-    Job(Vec<u64>),
+    /// Each rank, with its call.
+    Job(Vec<(u32, u64)>),
     Leaders,
 }
 
@@ -67,7 +67,8 @@ impl Fences {
             return reply.send(types::ERR_BAD_PARAM, Vec::new());
         };
         let finalized = std::mem::take(&mut self.finalized);
-        if !is_whole {
+        // In a job that keeps going, the agent tells a death from a rank that has merely left.
+        if !is_whole && !context.job.keeps_going {
             _ = context.agent.send(&FromClient::Deserted { reason: desertion(&fence, &finalized) });
             return;
         }
@@ -84,16 +85,19 @@ impl Fences {
         });
     }
 
-    pub fn construct_group(&mut self, name: Vec<u8>, ranks: Vec<u32>, reply: InfoReply) {
+    /// `data` is what this node's members have brought, as packed infos.
+    pub fn construct_group(&mut self, name: Vec<u8>, ranks: Vec<u32>, data: Vec<u8>, reply: InfoReply) {
         let context = self.context;
         let Some(group) = self.next_collective(&ranks, &name) else {
             return reply.send(types::ERR_BAD_PARAM, InfoList::default());
         };
         let function = Function::traced("PMIx_Group_construct", &[("group", name[..].into())]);
-        let entered = group.enter(context, &function, None);
+        let entered = group.enter(context, &function, Some(&data));
         context.in_background(move || {
-            let met = entered.and_then(|entered| group.finish(context, entered, function, None));
             let mut results = InfoList::default();
+            let met = entered
+                .and_then(|entered| group.finish(context, entered, function, Some(data)))
+                .and_then(|all| Ok(context.server.unpack_group_data(&all, &mut results)?));
             // Open MPI keeps the small numbers for itself.
             results.size("pmix.grp.ctxid", (stable_hash(group.name.as_bytes()) as usize >> 2) | 1 << 40);
             results.procs(
@@ -120,11 +124,11 @@ impl Collective {
         }
         if let (Some(data), true) = (data, self.leaders.len() > 1) {
             let put = Request::Put { key: self.node_key(self.own_leader), value: data.clone() };
-            context.agent.call(self.own_leader, Function::untraced(&function.name), put)?;
+            context.call_as_any_rank(self.own_leader, &Function::untraced(&function.name), &put)?;
         }
         let mut calls = Vec::new();
         for &rank in context.job.local_ranks() {
-            calls.push(context.agent.start(rank, function.clone(), Request::Barrier)?);
+            calls.push((rank, context.agent.start(rank, function.clone(), Request::Barrier)?));
         }
         Ok(Entered::Job(calls))
     }
@@ -156,14 +160,23 @@ impl Collective {
         let Entered::Job(calls) = entered else {
             return self.gather(context, function, "", data.unwrap_or_default());
         };
-        for call in calls {
-            context.agent.finish(call)?;
+        for (rank, call) in calls {
+            match context.agent.finish(call) {
+                Err(error) if context.job.keeps_going && error == has_ended(rank) => {}
+                outcome => _ = outcome?,
+            }
         }
         let Some(mut all) = data else { return Ok(Vec::new()) };
         for &leader in self.leaders.iter().filter(|&&leader| leader != self.own_leader) {
             let get = Request::Get { key: self.node_key(leader), owner: Some(leader) };
-            let theirs = context.agent.call(self.own_leader, Function::untraced(&function.name), get)?;
-            all.extend(theirs.value()?.ok_or_else(|| missing_contribution(leader))?);
+            match context
+                .call_as_any_rank(self.own_leader, &Function::untraced(&function.name), &get)?
+                .value()?
+            {
+                Some(theirs) => all.extend(theirs),
+                None if context.job.keeps_going => {}
+                None => return Err(missing_contribution(leader)),
+            }
         }
         Ok(all)
     }

@@ -2,7 +2,7 @@
 
 use super::hosting::{Context, status_of};
 use crate::model::error::Result;
-use crate::protocol::agent::{FromClient, Function, Request, has_ended};
+use crate::protocol::agent::{FromClient, Function, Request};
 use crate::session::absent_key;
 use crate::sys::pmix::replies::DataReply;
 use crate::sys::workers::Workers;
@@ -28,16 +28,13 @@ fn ask_other_node(context: &Context, rank: u32) -> Result<Vec<u8>> {
     if rank >= context.job.size() {
         return Err(absent_key());
     }
-    // libpmix does not say who asks. Any rank that still runs will do, and the agent quietly refuses the others.
-    for &asker in context.job.local_ranks() {
-        let request = Request::RankData { rank, generation: context.generation };
-        match context.agent.call(asker, Function::traced("PMIx_Get", &[("rank", rank.into())]), request) {
-            Ok(data) => return data.value()?.ok_or_else(absent_key),
-            Err(error) if error == has_ended(asker) => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Err(absent_key())
+    // libpmix does not say who asks.
+    let function = Function::traced("PMIx_Get", &[("rank", rank.into())]);
+    let request = Request::RankData { rank, generation: context.generation };
+    context
+        .call_as_any_rank(context.job.local_ranks()[0], &function, &request)?
+        .value()?
+        .ok_or_else(absent_key)
 }
 
 /// For another node. The answer goes once the rank has committed.

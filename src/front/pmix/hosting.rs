@@ -8,11 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::job::Job;
-use super::{Assignment, variables};
+use super::{Assignment, job_data, variables};
 use crate::model::error::{Error, Result, Status};
 use crate::model::exit::OWN_FAILURE;
 use crate::model::text;
-use crate::protocol::agent::{Caller, FromClient, Function, Request, Response, WrapperRequest};
+use crate::protocol::agent::{Caller, FromClient, Function, Request, Response, WrapperRequest, has_ended};
 use crate::sys::loader::Library;
 use crate::sys::pmix::{InfoList, Server, Upcall, Version, types};
 use crate::sys::workers::Workers;
@@ -34,6 +34,22 @@ pub struct Context {
 impl Context {
     pub fn ask_wrapper(&self, rank: u32, function: Function, request: WrapperRequest) -> Result<Response> {
         self.agent.call(rank, function, Request::Wrapper(request))
+    }
+
+    /// In the name of `preferred`, or if that has ended, of any rank of the node that has not.
+    pub fn call_as_any_rank(
+        &self,
+        preferred: u32,
+        function: &Function,
+        request: &Request,
+    ) -> Result<Response> {
+        for &rank in [preferred].iter().chain(self.job.local_ranks()) {
+            match self.agent.call(rank, function.clone(), request.clone()) {
+                Err(error) if error == has_ended(rank) => {}
+                outcome => return outcome,
+            }
+        }
+        Err(has_ended(preferred))
     }
 
     /// For an upcall that may wait. The agent limits how many can.
@@ -90,7 +106,8 @@ pub fn start(
             format!("{failure} in {description}. {}\n{said}", resources::shortage_or(LIBRARY_ADVICE));
         Error::failed(message.trim_end().to_owned())
     })?;
-    let registered = server.register(&job.data(&assignment.appnums, &clients_folder), job.local_ranks());
+    let registered = server
+        .register(&job_data::describe(job, &assignment.ranks, &clients_folder, &server), job.local_ranks());
     registered.map_err(|failure| Error::failed(format!("{failure} in {description}")))?;
     Ok((server, description))
 }

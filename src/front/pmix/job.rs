@@ -1,36 +1,28 @@
-//! The job, and what PMIx clients are told about it.
+//! The job, and where its ranks are.
 
 use std::collections::HashSet;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
-use crate::model::layout::Layout;
 use crate::protocol::agent::{Host, JobInfo};
-use crate::sys::pmix::{InfoList, types};
+use crate::sys::pmix::types;
 use crate::sys::process;
 
 pub struct Job {
     pub namespace: Vec<u8>,
-    universe_size: u32,
+    pub universe_size: u32,
+    pub keeps_going: bool,
     /// Nodes are numbered in the order of their first ranks.
-    node_of_rank: Vec<u32>,
-    nodes: Vec<Node>,
-    own_node: u32,
+    pub node_of_rank: Vec<u32>,
+    pub nodes: Vec<Node>,
+    pub own_node: u32,
 }
 
-struct Node {
-    name: String,
-    ranks: Vec<u32>,
+pub struct Node {
+    pub name: String,
+    pub ranks: Vec<u32>,
 }
 
 impl Job {
     pub fn new(info: &JobInfo, mut hosts: Vec<Host>) -> Self {
-        // Where the launcher does not say, each other rank is a node of its own.
-        if !hosts.iter().any(|host| host.ranks == info.local_ranks) {
-            hosts = vec![Host { name: None, ranks: info.local_ranks.clone() }];
-            let others = (0..info.size).filter(|rank| !info.local_ranks.contains(rank));
-            hosts.extend(others.map(|rank| Host { name: None, ranks: vec![rank] }));
-        }
         hosts.sort_by_key(|host| host.ranks[0]);
         let mut node_of_rank = vec![0; info.size as usize];
         let mut nodes = Vec::new();
@@ -43,7 +35,14 @@ impl Job {
         let own_node = node_of_rank[info.local_ranks[0] as usize];
         name_nodes(&mut nodes, own_node as usize);
         let namespace = info.pmix_namespace.clone();
-        Self { namespace, universe_size: info.universe_size, node_of_rank, nodes, own_node }
+        Self {
+            namespace,
+            universe_size: info.universe_size,
+            keeps_going: info.keeps_going,
+            node_of_rank,
+            nodes,
+            own_node,
+        }
     }
 
     pub fn size(&self) -> u32 {
@@ -83,43 +82,6 @@ impl Job {
     pub fn host(&self) -> &str {
         &self.nodes[self.own_node as usize].name
     }
-
-    /// `appnums` are those of the node's ranks, and `folder` is for their files.
-    pub fn data(&self, appnums: &[(u32, u32)], folder: &Path) -> InfoList {
-        let local_ranks = self.local_ranks();
-        let names: Vec<&str> = self.nodes.iter().map(|node| node.name.as_str()).collect();
-        let ranks: Vec<String> = self.nodes.iter().map(|node| with_commas(&node.ranks)).collect();
-        let mut data = InfoList::default();
-        data.text("pmix.jobid", &self.namespace);
-        data.uint32("pmix.job.size", self.size());
-        data.uint32("pmix.univ.size", self.universe_size);
-        data.uint32("pmix.max.size", self.universe_size);
-        data.uint32("pmix.local.size", local_ranks.len() as u32);
-        data.uint32("pmix.node.size", local_ranks.len() as u32);
-        data.text("pmix.lpeers", with_commas(local_ranks));
-        data.rank("pmix.lldr", local_ranks[0]);
-        data.text("pmix.nmap", names.join(","));
-        data.text("pmix.pmap", ranks.join(";"));
-        data.text("pmix.anlmap", self.node_of_rank.iter().copied().collect::<Layout>().mapping());
-        data.text("pmix.tmpdir", folder.as_os_str().as_bytes());
-        data.text("pmix.nsdir", folder.as_os_str().as_bytes());
-        data.yes("pmix.tdir.rmclean");
-        for (number, node) in self.nodes.iter().enumerate() {
-            for (index, &rank) in node.ranks.iter().enumerate() {
-                let mut own = InfoList::default();
-                own.rank("pmix.rank", rank);
-                own.rank("pmix.grank", rank);
-                own.uint32("pmix.nodeid", number as u32);
-                own.uint16("pmix.lrank", index as u16);
-                own.uint16("pmix.nrank", index as u16);
-                if let Some(&(_, appnum)) = appnums.iter().find(|(owner, _)| *owner == rank) {
-                    own.uint32("pmix.appnum", appnum);
-                }
-                data.list("pmix.pdata", own);
-            }
-        }
-        data
-    }
 }
 
 /// libpmix tells nodes apart by name, so one that is unknown or taken is replaced.
@@ -141,8 +103,4 @@ fn name_nodes(nodes: &mut [Node], own_node: usize) {
 /// libpmix drops the domain of a name that is no address.
 fn first_label(name: &str) -> &str {
     if name.parse::<std::net::IpAddr>().is_ok() { name } else { name.split('.').next().unwrap_or(name) }
-}
-
-fn with_commas(ranks: &[u32]) -> String {
-    ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
 }

@@ -7,8 +7,10 @@ mod fences;
 mod gets;
 mod hosting;
 mod job;
+mod job_data;
 mod names;
 mod other_jobs;
+mod placement;
 mod server;
 mod spawn;
 pub mod variables;
@@ -18,7 +20,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 pub use self::server::serve;
-use crate::protocol::agent::JobInfo;
+use crate::protocol::agent::{JobInfo, RankInfo};
 
 pub const SUBCOMMAND: &str = "pmix-server";
 
@@ -29,6 +31,8 @@ pub enum ToServer {
     Client,
     /// Another node wants what this rank has committed.
     Fetch { fetch: u64, rank: u32 },
+    /// The job goes on without this rank, of any node.
+    Died { rank: u32 },
     /// A later generation still needs the folder. If the agent just hangs up, the server removes that.
     Retire,
 }
@@ -37,8 +41,8 @@ pub enum ToServer {
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
     pub job: JobInfo,
-    /// Those of the node's ranks whose appnums are known, with these.
-    pub appnums: Vec<(u32, u32)>,
+    /// The node's, in order.
+    pub ranks: Vec<RankInfo>,
     /// The rank whose program has connected first.
     pub first_client: u32,
     /// How many servers the job's earlier programs have had.

@@ -13,11 +13,11 @@ use super::gets::{self, Gets};
 use super::hosting::{self, Context};
 use super::job::Job;
 use super::other_jobs::OtherJobs;
-use super::{Assignment, ToServer, names, spawn};
+use super::{Assignment, ToServer, names, placement, spawn};
 use crate::model::error::{Error, Result};
 use crate::model::exit::OWN_FAILURE;
 use crate::node::scratch;
-use crate::protocol::agent::{self, Abort, Caller, FromClient, Function, Interface, Request, WrapperRequest};
+use crate::protocol::agent::{self, Abort, Caller, FromClient, Function, Interface, Request};
 use crate::sys;
 use crate::sys::channel::Channel;
 use crate::sys::pmix::{Upcall, handover};
@@ -49,12 +49,7 @@ fn take_clients(
     folder: &Path,
     agent: &Arc<Caller>,
 ) -> Result<()> {
-    let hosts = agent.call(
-        assignment.first_client,
-        Function::untraced("PMIx_Init"),
-        Request::Wrapper(WrapperRequest::Hosts),
-    )?;
-    let job = Job::new(&assignment.job, hosts.hosts()?);
+    let job = Job::new(&assignment.job, placement::find_hosts(agent, assignment)?);
     let upcalls = Queue::default();
     let clients = Clients { agent: agent.clone(), connections: Mutex::default(), upcalls: upcalls.clone() };
     let (server, library) = hosting::start(&job, assignment, folder, move |upcall| clients.hear(upcall))?;
@@ -75,15 +70,18 @@ fn take_clients(
     sys::thread::spawn("pmishim-upcalls", move || answer_upcalls(context, fences, &upcalls))
         .map_err(|error| Error::cannot_start("a thread", &error))?;
     while let Ok(Some(message)) = agent::read(control) {
-        if let ToServer::Fetch { fetch, rank } = message {
-            gets::give(context, fetch, rank);
-            continue;
+        match message {
+            ToServer::Fetch { fetch, rank } => gets::give(context, fetch, rank),
+            ToServer::Died { rank } => context.server.announce_death(rank),
+            ToServer::Retire => sys::process::exit_now(0),
+            ToServer::Client => {
+                let client = control
+                    .take_descriptor()
+                    .ok_or_else(|| Error::failed("a client has come without its socket"))?;
+                handover::give(client, port)
+                    .map_err(|error| Error::failed(format!("libpmix takes no client: {error}")))?;
+            }
         }
-        let (ToServer::Client, Some(client)) = (message, control.take_descriptor()) else {
-            sys::process::exit_now(0)
-        };
-        handover::give(client, port)
-            .map_err(|error| Error::failed(format!("libpmix takes no client: {error}")))?;
     }
     Ok(())
 }
@@ -128,7 +126,7 @@ fn answer_upcalls(context: &'static Context, mut fences: Fences, upcalls: &Queue
         match upcalls.pop() {
             Upcall::Finalized { rank } => fences.note_finalize(rank),
             Upcall::Fence { ranks, data, is_whole, reply } => fences.fence(&ranks, data, is_whole, reply),
-            Upcall::Group { name, ranks, reply } => fences.construct_group(name, ranks, reply),
+            Upcall::Group { name, ranks, data, reply } => fences.construct_group(name, ranks, data, reply),
             Upcall::Get { peer, reply } if peer.namespace == context.job.namespace => {
                 gets.get(context, peer.rank, reply)
             }

@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::launcher;
-use crate::model::text::short_hash;
-use crate::sys::process;
+use super::job_data::MOST_RANKS_DESCRIBED;
+use crate::launcher::{self, open_mpi};
+use crate::model::text::{short_hash, stable_hash};
+use crate::sys::{cpus, process};
 
 /// Preput for a spawned job, since not every launcher tells its name. No user's key begins with a NUL.
 pub const NAMESPACE_KEY: &[u8] = b"\0pmix.namespace";
@@ -42,10 +43,11 @@ pub fn is_for_spawned_job(variable: &[u8]) -> bool {
         return launcher::is_set(name);
     }
     // Omni-Path connects only jobs with the same key.
-    if name == "OMPI_MCA_orte_precondition_transports" {
+    if name == open_mpi::JOB_KEY {
         return true;
     }
     let is_launchers = name.starts_with("OMPI_MCA_orte_") || name.starts_with("OMPI_MCA_ess");
+    let is_launchers = is_launchers || matches!(name, "OMPI_MCA_initial_wdir" | "OMPI_MCA_mpi_oversubscribe");
     !is_launchers
         && !OUTER_LAUNCHERS.contains(&name)
         && !launcher::is_pmix_contact(name)
@@ -82,6 +84,37 @@ pub fn set(program: &mut Command, namespace: &[u8], rank: u32, address: SocketAd
         if !launcher::is_set(name) {
             program.env(name, folder);
         }
+    }
+}
+
+/// What Open MPI's own launcher would decide for a job of `size` ranks. The user's word counts more.
+pub fn set_open_mpis_defaults(
+    program: &mut Command,
+    namespace: &[u8],
+    size: u32,
+    local_size: Option<u32>,
+    keeps_going: bool,
+) {
+    let mut set_default = |name: &str, value: &str| {
+        if !launcher::is_set(name) {
+            program.env(name, value);
+        }
+    };
+    let key = stable_hash(&launcher::job_identity(launcher::OWN, namespace));
+    set_default(open_mpi::JOB_KEY, &format!("{:016x}-{:016x}", (key >> 64) as u64, key as u64));
+    // Later versions ask the server, which knows the processors of all the node's ranks.
+    if local_size.is_some_and(|count| u64::from(count) > cpus::count_online()) {
+        set_default("OMPI_MCA_mpi_oversubscribe", "1");
+    }
+    if let Some(folder) = std::env::current_dir().ok().as_deref().and_then(Path::to_str) {
+        set_default("OMPI_MCA_initial_wdir", folder);
+    }
+    if keeps_going {
+        set_default(open_mpi::ULFM, "1");
+    }
+    // To reorder a graph's ranks this component needs the node of each.
+    if size > MOST_RANKS_DESCRIBED {
+        set_default("OMPI_MCA_topo", "^treematch");
     }
 }
 

@@ -11,7 +11,6 @@ use super::{Ending, Record, Stage};
 use crate::model::ranks::RankSet;
 use crate::model::status::BlockingCall;
 use crate::model::{record, text};
-use crate::sys::exit_note::EXITED;
 use crate::sys::process_id::ProcessId;
 
 /// The places of the words.
@@ -30,6 +29,7 @@ pub const WORDS: usize = 64;
 pub const FACTS_OFFSET: usize = 4 * WORDS;
 
 const CALL_BYTES: usize = 4 * (WORDS - CALL_TEXT);
+const EXITED: u32 = 1 << 8;
 const KILLED: u32 = 1 << 9;
 const STAGES: [Stage; 5] =
     [Stage::Silent, Stage::InInit, Stage::InitFailed, Stage::Initialized, Stage::Finalized];

@@ -18,7 +18,7 @@ use crate::model::text::short_hash;
 use crate::node::Node;
 use crate::node::folder::Folder;
 use crate::sys::process_id::ProcessId;
-use crate::sys::{exit_note, process, shared_memory, signals};
+use crate::sys::{exit_hook, process, shared_memory, signals};
 
 #[derive(Default)]
 pub struct Recorder {
@@ -67,7 +67,10 @@ impl OwnRecord {
             facts.push(("program", format::process_text(process)));
             facts.push(("command", command.to_string_lossy().into_owned()));
             own.store(format::STAGE, Stage::InInit as u32);
-            exit_note::store_status_at_exit(&words[format::ENDING]);
+            // For the neighbours, who cannot wait for this process.
+            exit_hook::add(|code| {
+                words[format::ENDING].store(format::ending_word(Ending::Exited(code)), Ordering::SeqCst)
+            });
         }
         // Last, since it makes the file count as a record.
         facts.push(("process", format::process_text(process)));

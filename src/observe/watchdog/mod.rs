@@ -43,8 +43,9 @@ struct Shared {
     finder: Arc<Finder>,
     state: Mutex<State>,
     changed: Condvar,
-    /// Tells the node's agent that this process ends the job, and with which status.
-    ending_notice: OnceLock<Box<dyn Fn(i32) + Send + Sync>>,
+    /// Tells the node's agent that this process ends the job, and with which status. Returns whether the agents have
+    /// then ended every rank, so that the launcher need not.
+    ending_notice: OnceLock<Box<dyn Fn(i32) -> bool + Send + Sync>>,
 }
 
 #[derive(Default)]
@@ -141,7 +142,7 @@ impl Watchdog {
         }
     }
 
-    pub fn set_ending_notice(&self, notice: impl Fn(i32) + Send + Sync + 'static) {
+    pub fn set_ending_notice(&self, notice: impl Fn(i32) -> bool + Send + Sync + 'static) {
         _ = self.0.ending_notice.set(Box::new(notice));
     }
 
@@ -349,10 +350,12 @@ impl Shared {
     }
 
     fn prepare_to_end_job(&self, code: i32) {
-        if let Some(notice) = self.ending_notice.get() {
-            notice(code);
-        }
+        let has_ended = self.ending_notice.get().is_some_and(|notice| notice(code));
         self.status.discard();
+        if has_ended {
+            self.identity.stderr.drain();
+            sys::process::exit_now(code);
+        }
     }
 
     fn end_job(&self, message: &str, wait: &Wait) -> ! {

@@ -19,12 +19,12 @@ use serde::de::DeserializeOwned;
 pub use self::caller::Caller;
 pub use self::request::{
     Abort, Audience, Datum, FromClient, Function, Host, Interface, NameRequest, NodeFacts, Request, Response,
-    ToClient, WrapperRequest, has_ended,
+    ToClient, WrapperRequest, has_died, has_ended,
 };
 pub use self::survey::{Inspection, MpiCall, NodeAnswer, StatusRequest, Survey};
 pub use self::wrapper::{
-    Arrival, CallOutcome, CallRecord, Ending, FromWrapper, JobInfo, Linking, Order, Progress, Protocol,
-    RankInfo, Stage, StallKind, StallReport,
+    Arrival, CallOutcome, CallRecord, Ender, Ending, FromWrapper, JobInfo, Linking, Order, Progress,
+    Protocol, RankInfo, Stage, StallKind, StallReport,
 };
 use super::wire1::{self, Message};
 

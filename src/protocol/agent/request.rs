@@ -200,6 +200,11 @@ pub fn has_ended(rank: u32) -> Error {
     Error::quiet(Status::Fail, format!("rank {rank} has ended"))
 }
 
+/// For a group's barrier, in a job that keeps going.
+pub fn has_died(member: u32) -> Error {
+    Error::failed(format!("rank {member}, which is a member, has died"))
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     pub name: Option<String>,

@@ -59,7 +59,21 @@ pub struct JobInfo {
     pub has_group_barriers: bool,
     /// Whether its parent may want to read its keys.
     pub has_id_from_parent: bool,
+    /// Whether it outlives a rank that dies between init and finalize.
+    pub keeps_going: bool,
+    pub ender: Ender,
     pub linking: Linking,
+}
+
+/// Who ends the job's other ranks for one that has failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Ender {
+    #[default]
+    Launcher,
+    /// The launcher would report its own signal in place of the guilty rank's status. So it is asked only if the
+    /// agents cannot reach every rank.
+    AgentsOrLauncher,
+    Agents,
 }
 
 /// How the job's agents can find each other.
@@ -72,7 +86,7 @@ pub struct Linking {
     pub has_name_service: bool,
     /// Counted from 0. It may be a guess, since it only keeps most nodes quiet when they have no link.
     pub node_number: u32,
-    /// Set if not even the launcher's variables say how many ranks this node has.
+    /// Set if the launcher does not say which ranks this node has.
     pub is_node_unknown: bool,
     /// Set if the launcher has no PMI, so that links carry everything: how long a program waits for the job's
     /// other `pmishim run` to come.
@@ -95,6 +109,8 @@ pub struct RankInfo {
     pub may_run_again: bool,
     /// `None` if the launcher does not say.
     pub appnum: Option<u32>,
+    /// The processors that the launcher has given it.
+    pub cpus: RankSet,
     pub is_traced: bool,
     pub value_max: usize,
     pub stall: Option<Duration>,

@@ -26,6 +26,11 @@ impl InfoList {
         self.infos.push(Info::new(key.as_bytes(), value));
     }
 
+    /// What it points to is never freed.
+    pub(super) fn adopt(&mut self, info: Info) {
+        self.infos.push(info);
+    }
+
     pub fn yes(&mut self, key: &str) {
         self.add(key, Value::yes());
     }

@@ -1,11 +1,12 @@
-//! The [upcalls](super::upcalls) that concern other jobs: starting one, and meeting it.
+//! The [upcalls](super::upcalls) that concern other jobs: starting one, meeting it, and asking which there are.
 
 use std::ffi::{c_int, c_void};
 
+use super::InfoList;
 use super::arguments::{Application, Peer};
-use super::replies::{Reply, SpawnCallback, StatusCallback};
-use super::types::{self, App, Datum, Info, Proc, Value};
-use super::upcalls::{Array, Upcall, copy_bytes, copy_list, hand_on};
+use super::replies::{InfoCallback, InfoReply, Reply, SpawnCallback, StatusCallback};
+use super::types::{self, App, Datum, Info, Proc, Query, Value};
+use super::upcalls::{Array, HOST, Upcall, copy_bytes, copy_list, hand_on};
 use crate::model::job::{Pairs, Program};
 use crate::sys::c_text::until_nul;
 
@@ -52,6 +53,30 @@ pub(super) unsafe extern "C" fn spawn(
         }
     }
     hand_on(Upcall::Spawn { rank: proc.rank, applications, reply: Reply { callback, state } })
+}
+
+pub(super) unsafe extern "C" fn query(
+    _: &Proc,
+    queries: Array<Query>,
+    count: usize,
+    callback: InfoCallback,
+    state: *mut c_void,
+) -> c_int {
+    let Some(host) = HOST.get() else { return types::ERR_INIT };
+    let mut answers = InfoList::default();
+    // SAFETY: the array came with its length, and the keys of each query end with NULL.
+    for key in unsafe { queries.items(count).iter().flat_map(|query| copy_list(query.keys)) } {
+        // Only Open MPI's own launcher can define process sets.
+        match &key[..] {
+            b"pmix.qry.psetnum" => answers.size("pmix.qry.psetnum", 0),
+            b"pmix.qry.psets" => answers.text("pmix.qry.psets", ""),
+            b"pmix.qry.ns" => answers.text("pmix.qry.ns", &host.namespace),
+            _ => {}
+        }
+    }
+    let status = if answers.as_slice().is_empty() { types::ERR_NOT_FOUND } else { types::SUCCESS };
+    InfoReply { callback, state }.send(status, answers);
+    types::SUCCESS
 }
 
 /// # Safety

@@ -3,6 +3,7 @@
 mod arguments;
 mod client;
 mod functions;
+mod group_data;
 pub mod handover;
 mod info_list;
 mod job_upcalls;

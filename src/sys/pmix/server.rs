@@ -4,8 +4,10 @@ use std::ffi::{c_char, c_int, c_void};
 use std::net::SocketAddr;
 use std::{ptr, slice};
 
-use super::functions::{Result, functions};
-use super::types::{self, Info, Proc, Value};
+use super::functions::{Result, copy_text, functions};
+use super::group_data::Packer;
+use super::replies::StatusCallback;
+use super::types::{self, Cpuset, Info, Proc, Value};
 use super::upcalls::{self, HOST, Host};
 use super::{InfoList, Upcall, handover, job_upcalls};
 use crate::sys::loader::Library;
@@ -27,6 +29,12 @@ functions! {
     PMIx_server_setup_fork(proc: *const Proc, variables: *mut *mut *const c_char);
     PMIx_server_dmodex_request(proc: *const Proc, done: DataCallback, state: *mut c_void);
     PMIx_Store_internal(proc: *const Proc, key: *const c_char, value: *const Value);
+    PMIx_Parse_cpuset_string(text: *mut c_char, cpuset: *mut Cpuset);
+    PMIx_server_generate_locality_string(cpuset: *const Cpuset, locality: *mut *mut c_char);
+    PMIx_Notify_event(
+        status: c_int, source: *const Proc, range: u8, infos: *const Info, count: usize, done: StatusCallback,
+        state: *mut c_void
+    );
 }
 
 /// `pmix_server_module_t`, with spare slots for later versions.
@@ -43,6 +51,7 @@ fn module() -> [*const c_void; 64] {
     slots[8] = job_upcalls::spawn as _;
     slots[9] = job_upcalls::connect as _;
     slots[10] = job_upcalls::connect as _;
+    slots[15] = job_upcalls::query as _;
     slots[19] = upcalls::job_control as _;
     slots[25] = upcalls::group as _;
     slots
@@ -62,7 +71,11 @@ impl Server {
         options: &InfoList,
         handle: impl Fn(Upcall) + Send + Sync + 'static,
     ) -> Result<Self> {
-        _ = HOST.set(Host { namespace: namespace.to_vec(), handle: Box::new(handle) });
+        _ = HOST.set(Host {
+            namespace: namespace.to_vec(),
+            handle: Box::new(handle),
+            packer: Packer::new(library),
+        });
         handover::turn_on();
         let functions = Functions::resolve(library);
         let options = options.as_slice();
@@ -134,6 +147,38 @@ impl Server {
             libc::free(list.cast());
             Ok(variables)
         }
+    }
+
+    /// What a process that is bound to `cpuset`, as in `hwloc:0-3`, shares with others: its cores, caches and socket.
+    pub fn locality(&self, cpuset: &str) -> Option<String> {
+        let mut text = [cpuset.as_bytes(), b"\0"].concat();
+        let mut parsed = Cpuset { source: ptr::null_mut(), bitmap: ptr::null_mut() };
+        let mut locality = ptr::null_mut();
+        // SAFETY: libpmix may write into the text, which is ours. It makes a C string or leaves NULL. That and the
+        // set are never freed, which costs the server a few bytes for each rank.
+        unsafe {
+            self.functions.PMIx_Parse_cpuset_string(text.as_mut_ptr().cast(), &mut parsed).check().ok()?;
+            self.functions.PMIx_server_generate_locality_string(&parsed, &mut locality).check().ok()?;
+            copy_text(locality)
+        }
+    }
+
+    /// Tells this node's clients that have asked for such events.
+    pub fn announce_death(&self, rank: u32) {
+        unsafe extern "C" fn ignore(_: c_int, _: *mut c_void) {}
+        // libpmix reads these later, on its own thread, and does not call back in every case.
+        let dead = &*Box::leak(Box::new(self.proc(rank)));
+        let info = &*Box::leak(Box::new(Info::new(b"pmix.evproc", Value::proc(dead))));
+        let (status, range) = (types::ERR_PROC_TERM_WO_SYNC, types::RANGE_LOCAL);
+        // SAFETY: the proc and the one info live for ever.
+        _ = unsafe {
+            self.functions.PMIx_Notify_event(status, dead, range, info, 1, ignore, ptr::null_mut())
+        };
+    }
+
+    /// Adds to `results` what the members of a group have brought. `data` is that of all its nodes.
+    pub fn unpack_group_data(&self, data: &[u8], results: &mut InfoList) -> Result<()> {
+        HOST.get().expect("the server has started").packer.unpack(data, results)
     }
 
     /// Gives `take` what `rank` has put for other nodes, on libpmix's thread, once the rank has committed.

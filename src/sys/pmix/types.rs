@@ -6,6 +6,7 @@ pub const RANK_WILDCARD: u32 = u32::MAX - 1;
 pub const RANK_LOCAL_NODE: u32 = u32::MAX - 2;
 pub const RANK_LOCAL_PEERS: u32 = u32::MAX - 4;
 pub const SCOPE_GLOBAL: u8 = 3;
+pub const RANGE_LOCAL: u8 = 2;
 pub const PERSIST_FIRST_READ: i64 = 1;
 
 pub const SUCCESS: c_int = 0;
@@ -17,6 +18,7 @@ pub const ERR_INIT: c_int = -31;
 pub const ERR_NOT_FOUND: c_int = -46;
 pub const ERR_NOT_SUPPORTED: c_int = -47;
 pub const OPERATION_SUCCEEDED: c_int = -157;
+pub const ERR_PROC_TERM_WO_SYNC: c_int = -200;
 
 pub const BOOL: u16 = 1;
 pub const STRING: u16 = 3;
@@ -61,6 +63,28 @@ pub struct DataArray {
 }
 
 #[repr(C)]
+pub struct DataBuffer {
+    pub base: *const u8,
+    pub pack_position: *const u8,
+    pub unpack_position: *const u8,
+    pub allocated: usize,
+    pub used: usize,
+}
+
+#[repr(C)]
+pub struct Cpuset {
+    pub source: *mut c_char,
+    pub bitmap: *mut c_void,
+}
+
+#[repr(C)]
+pub struct Query {
+    pub keys: *const *const c_char,
+    pub qualifiers: *const Info,
+    pub qualifier_count: usize,
+}
+
+#[repr(C)]
 #[derive(Clone, Copy)]
 pub union Data {
     pub flag: u8,
@@ -70,6 +94,7 @@ pub union Data {
     pub int64: i64,
     pub object: ByteObject,
     pub array: *const DataArray,
+    pub proc: *const Proc,
     /// The size since 3.0. Version 2 has one word less, which matters only in arrays.
     pub words: [usize; 3],
 }
@@ -148,6 +173,12 @@ impl Value {
     pub fn string(string: *const c_char) -> Self {
         let mut value = Self::zeroed(STRING);
         value.data.string = string;
+        value
+    }
+
+    pub fn proc(proc: &Proc) -> Self {
+        let mut value = Self::zeroed(PROC);
+        value.data.proc = proc;
         value
     }
 

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::arguments::{Application, Peer, Published};
+use super::group_data::Packer;
 use super::replies::{
     DataCallback, DataReply, InfoCallback, InfoReply, LookupCallback, LookupReply, Reply, SpawnReply,
     StatusCallback, StatusReply,
@@ -78,6 +79,8 @@ pub enum Upcall {
     Group {
         name: Vec<u8>,
         ranks: Vec<u32>,
+        /// What they have brought, for [`Server::unpack_group_data`](super::Server::unpack_group_data).
+        data: Vec<u8>,
         reply: InfoReply,
     },
 }
@@ -85,6 +88,7 @@ pub enum Upcall {
 pub(super) struct Host {
     pub namespace: Vec<u8>,
     pub handle: Box<dyn Fn(Upcall) + Send + Sync>,
+    pub packer: Packer,
 }
 
 /// A process can be only one server.
@@ -289,8 +293,8 @@ pub(super) unsafe extern "C" fn group(
     name: *const c_char,
     procs: Array<Proc>,
     proc_count: usize,
-    _: Array<Info>,
-    _: usize,
+    infos: Array<Info>,
+    info_count: usize,
     callback: InfoCallback,
     state: *mut c_void,
 ) -> c_int {
@@ -303,5 +307,9 @@ pub(super) unsafe extern "C" fn group(
     // SAFETY: the name is a C string, and the array came with its length.
     let (name, procs) = unsafe { (copy_bytes(name), procs.items(proc_count)) };
     let Some(ranks) = ranks_of(procs) else { return types::ERR_NOT_SUPPORTED };
-    hand_on(Upcall::Group { name, ranks, reply: Reply { callback, state } })
+    // SAFETY: the array came with its length, and libpmix has filled it.
+    let Some(Ok(data)) = HOST.get().map(|host| unsafe { host.packer.pack(infos.items(info_count)) }) else {
+        return types::ERROR;
+    };
+    hand_on(Upcall::Group { name, ranks, data, reply: Reply { callback, state } })
 }

@@ -465,8 +465,8 @@ fn without_a_launcher_an_abort_or_a_death_ends_every_rank() {
     }
     let mut job = Job::new(NoPmi, 3, 1);
     job.arrive(0..1);
+    job.init([0]);
     job.end(0, libc::SIGSEGV);
-    job.sleep(1);
     job.arrive(1..2);
     job.sleep(5);
     assert_eq!(ranks_ended_with(&mut job, 139), 2);

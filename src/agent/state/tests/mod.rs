@@ -1,5 +1,6 @@
 //! Agents whose wrappers, launcher, network and clock are the test's.
 
+mod dead_ranks;
 mod linked_nodes;
 mod one_node;
 mod runs_in_turn;

@@ -405,8 +405,10 @@ fn what_a_programs_end_means_for_the_job() {
         (&[], true, exit(0), leaves.clone()),
         (&[], false, exit(7), leaves.clone()),
         (&[], true, exit(7), ended(7, "exit status: 7")),
-        (&[], false, exit(127), ended(127, "exit status: 127")),
-        (&[], false, SEGV, ended(139, "signal: 11 (SIGSEGV)")),
+        (&[], false, exit(127), leaves.clone()),
+        (&[], false, SEGV, leaves.clone()),
+        (&[], true, exit(127), ended(127, "exit status: 127")),
+        (&[], true, SEGV, ended(139, "signal: 11 (SIGSEGV)")),
     ] {
         let mut node = Node::arrived(3);
         if is_neighbour_in_pmi {
@@ -498,6 +500,10 @@ fn a_killed_wrapper_ends_the_job_unless_the_launcher_does() {
 
     let mut alone = Node::empty(5);
     alone.arrive(2);
+    alone.kill_wrapper(2);
+    assert!(alone.unaided.is_empty());
+    alone.arrive(2);
+    alone.call(2, Request::Init);
     alone.kill_wrapper(2);
     assert_eq!(alone.unaided, [2]);
 }

@@ -25,6 +25,8 @@ pub enum Launcher {
 #[derive(Default)]
 pub struct Node {
     pub agent: Agent,
+    /// Those that its PMIx clients have been told of.
+    pub deaths: Vec<u32>,
     is_listening: bool,
     /// It neither hears nor wakes, and its sockets stay open.
     pub is_frozen: bool,
@@ -56,6 +58,7 @@ pub struct Job {
     pub mpi_calls: HashMap<u32, MpiCall>,
     /// Whether a script is above each `pmishim run`.
     pub has_scripts: bool,
+    pub keeps_going: bool,
     /// If set, events that need not keep their order do not.
     pub seed: Option<u64>,
     /// The wrappers' orders that the simulation does not carry out, each with its rank.
@@ -83,6 +86,7 @@ impl Job {
             obstacles: HashMap::new(),
             mpi_calls: HashMap::new(),
             has_scripts: false,
+            keeps_going: false,
             seed: None,
             orders: Vec::new(),
             surveys: Vec::new(),
@@ -135,6 +139,8 @@ impl Job {
                 local_size,
                 local_ranks,
                 is_sure_of_absence: true,
+                keeps_going: self.keeps_going,
+                ender: if linking.replaces_launcher() { Ender::Agents } else { Ender::Launcher },
                 linking,
                 ..JobInfo::default()
             };
@@ -288,6 +294,7 @@ impl Job {
                 Action::FetchRankData { fetch, rank, .. } => self.nodes[node]
                     .agent
                     .rank_data_fetched(fetch, Some(format!("data of {rank}").into_bytes())),
+                Action::RankDied { rank } => self.nodes[node].deaths.push(rank),
                 Action::Status { survey, .. } => self.surveys.push(survey),
                 Action::EndJobUnaided { .. } => panic!("no wrapper was killed"),
             }

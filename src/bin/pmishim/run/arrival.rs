@@ -6,7 +6,7 @@ use pmishim::model::error::{Error, Result};
 use pmishim::model::job::Job;
 use pmishim::node::Node;
 use pmishim::observe::pause;
-use pmishim::protocol::agent::{Arrival, JobInfo, Linking, RankInfo};
+use pmishim::protocol::agent::{Arrival, Ender, JobInfo, Linking, RankInfo};
 use pmishim::session::{Process, Session};
 use pmishim::sys;
 
@@ -19,6 +19,8 @@ pub struct Facts {
     pub appnum: Option<u32>,
     pub joining: Joining,
     pub pmix_namespace: Vec<u8>,
+    /// If so, the program's variables go on to tasks that are no ranks of this job.
+    pub starts_flux: bool,
 }
 
 /// When the wrapper begins its session.
@@ -56,6 +58,22 @@ impl Joining {
         Ok(namespace_for(&session.job.name))
     }
 
+    /// The rank's number among its node's, and how many those are, as far as the launcher tells.
+    pub fn local_place(&self, process: &Process) -> (Option<u32>, Option<u32>) {
+        match self {
+            Self::UnlessServed(server) => return (Some(server.local_rank), Some(server.local_size)),
+            Self::ByLinks(place) => return place.local.unzip(),
+            Self::AtOnce => {}
+        }
+        let Ok(session) = process.session() else { return (None, None) };
+        if let Some(ranks) = session.node.ranks() {
+            let index = ranks.partition_point(|&rank| rank < session.job.rank);
+            return (Some(index as u32), Some(ranks.len() as u32));
+        }
+        let claim = launcher::claims().into_iter().next().filter(|claim| claim.rank == session.job.rank);
+        claim.map_or((None, None), |claim| (claim.local_rank, claim.local_size))
+    }
+
     /// The node as the launcher's variables have it, with local ranks in place of the job's. It has a folder, and
     /// counts the runs of each task, just as a session's does.
     pub fn node_before_joining(&self) -> Result<Option<Node>> {
@@ -91,9 +109,14 @@ pub fn join(process: &'static Process) -> Result<()> {
 pub fn describe(process: &Process, facts: &Facts) -> Arrival {
     let observer = &process.observer;
     let settings = &observer.settings;
-    let mut job = JobInfo { pmix_namespace: facts.pmix_namespace.clone(), ..JobInfo::default() };
+    let mut job = JobInfo {
+        pmix_namespace: facts.pmix_namespace.clone(),
+        keeps_going: settings.keep_going.unwrap_or_else(launcher::keeps_going),
+        ..JobInfo::default()
+    };
     let mut rank = RankInfo {
         may_run_again: !launcher::is_whole_task(),
+        cpus: sys::cpus::allowed(),
         is_traced: observer.tracer.is_on(),
         value_max: settings.value_max,
         stall: settings.stall,
@@ -114,6 +137,12 @@ pub fn describe(process: &Process, facts: &Facts) -> Arrival {
         job.has_group_barriers = session.has_group_barriers();
         job.has_id_from_parent = matches!(session.id_from_parent(&observer.agents_call()), Ok(Some(_)));
         (job.linking, rank.is_first) = linking_of(process, &session);
+        // srun gives the highest status, and only its PMIx plug-in passes an abort's code on. A script above this
+        // process would outlive it.
+        let is_sruns = launcher::is_slurm_task() && slurm::named_job(OWN, &job.name);
+        if is_sruns && !launcher::has_slurms_pmix() && !rank.may_run_again {
+            job.ender = Ender::AgentsOrLauncher;
+        }
     }
     match &facts.joining {
         Joining::AtOnce => {}
@@ -136,6 +165,7 @@ pub fn describe(process: &Process, facts: &Facts) -> Arrival {
                 (place.job.size, job.local_size.max(local_size), place.job.rank);
             rank.appnum = facts.appnum.or(place.job.appnum.try_into().ok());
             rank.is_first = place.is_first;
+            job.ender = Ender::Agents;
             job.linking = Linking {
                 identity: launcher::job_identity(OWN, &place.job.name),
                 first_host: Some(place.first_host.clone()),
@@ -160,6 +190,7 @@ fn linking_of(process: &Process, session: &Session) -> (Linking, bool) {
         has_name_service: session.is_sure_of_name_service()
             || (session.backend_name() == "wire" && hydra::is_present(OWN)),
         node_number: node_number.unwrap_or(ranks[0] / ranks.len() as u32),
+        is_node_unknown: session.node.ranks().is_none(),
         ..Linking::default()
     };
     if linking.has_name_service {

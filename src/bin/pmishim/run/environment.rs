@@ -16,7 +16,7 @@ pub enum Wire {
     Port(SocketAddr),
 }
 
-/// Hides the launcher's variables, and points the program at our library and at the ways in.
+/// Hides the launcher's servers, and points the program at our library and at the ways in.
 pub fn prepare(program: &mut Command, wrapper: &Wrapper, wire: Option<Wire>, pmix: Option<SocketAddr>) {
     let keeps_launchers_pmix = wrapper.facts.joining.launchers_server().is_some();
     for (name, _) in std::env::vars_os() {
@@ -25,6 +25,41 @@ pub fn prepare(program: &mut Command, wrapper: &Wrapper, wire: Option<Wire>, pmi
             program.env_remove(&name);
         }
     }
+    offer_library(program, wrapper);
+    let (local_rank, local_size) = wrapper.facts.joining.local_place(wrapper.process);
+    if !wrapper.facts.starts_flux {
+        tell_local_place(program, local_rank, local_size);
+    }
+    if let Some(address) = pmix {
+        if keeps_launchers_pmix {
+            redirect_launchers_pmix(program, address);
+        } else {
+            let place = wrapper.process.observer.identity.place();
+            let namespace = &wrapper.facts.pmix_namespace;
+            pmix::variables::set(program, namespace, place.rank, address, wrapper.folder.as_deref());
+            let keeps_going = wrapper.process.observer.settings.keep_going == Some(true);
+            pmix::variables::set_open_mpis_defaults(
+                program,
+                namespace,
+                place.size.unwrap_or(1),
+                local_size,
+                keeps_going,
+            );
+        }
+        choose_mpich_client(program, wrapper, wire.is_some());
+    }
+    if let Some(wire) = wire {
+        offer_wire(program, wrapper, wire);
+    }
+}
+
+/// For a program that has no launcher, and gets no server.
+pub fn prepare_alone(program: &mut Command, wrapper: &Wrapper) {
+    program.env_remove("PMISHIM_PAUSE");
+    offer_library(program, wrapper);
+}
+
+fn offer_library(program: &mut Command, wrapper: &Wrapper) {
     match embedded::unpacked() {
         Ok(folder) => {
             for setting in variables::settings(&folder) {
@@ -35,23 +70,16 @@ pub fn prepare(program: &mut Command, wrapper: &Wrapper, wire: Option<Wire>, pmi
             wrapper.process.observer.identity.say(&format!("the program gets no PMI library: {error}"))
         }
     }
-    if let Some(address) = pmix {
-        if keeps_launchers_pmix {
-            redirect_launchers_pmix(program, address);
-        } else {
-            let rank = wrapper.process.observer.identity.place().rank;
-            pmix::variables::set(
-                program,
-                &wrapper.facts.pmix_namespace,
-                rank,
-                address,
-                wrapper.folder.as_deref(),
-            );
-        }
-        choose_mpich_client(program, wrapper, wire.is_some());
+    // Intel MPI would take our library for a libpmix, and crash.
+    if launcher::variable("I_MPI_PMI").is_some_and(|protocol| protocol.trim().eq_ignore_ascii_case("pmix")) {
+        program.env_remove("I_MPI_PMI");
     }
-    if let Some(wire) = wire {
-        offer_wire(program, wrapper, wire);
+}
+
+fn tell_local_place(program: &mut Command, rank: Option<u32>, size: Option<u32>) {
+    for (rank_name, size_name) in launcher::local_place_variables() {
+        program.envs(rank.map(|rank| (rank_name, rank.to_string())));
+        program.envs(size.map(|size| (size_name, size.to_string())));
     }
 }
 
@@ -87,11 +115,10 @@ fn redirect_launchers_pmix(program: &mut Command, address: SocketAddr) {
 }
 
 /// An MPICH with several PMI clients uses the one that it was built to prefer, and version 5 refuses to start if
-/// it sees the variables of two. One that has only PMIx turns to that by itself.
+/// it sees the variables of two. One that has only PMIx turns to that by itself. A value that was set for the
+/// launcher's server may name a client that cannot reach ours.
 fn choose_mpich_client(program: &mut Command, wrapper: &Wrapper, has_wire: bool) {
-    if !launcher::is_set("MPIR_CVAR_PMI_VERSION") {
-        program.env("MPIR_CVAR_PMI_VERSION", if has_wire { "1" } else { "x" });
-    }
+    program.env("MPIR_CVAR_PMI_VERSION", if has_wire { "1" } else { "x" });
     // Otherwise its MPI_Init would begin with a barrier among some ranks, and so would need links.
     let lacks_groups = match wrapper.process.session() {
         Ok(session) => !session.has_group_barriers(),
@@ -102,13 +129,11 @@ fn choose_mpich_client(program: &mut Command, wrapper: &Wrapper, has_wire: bool)
     }
 }
 
-/// The launcher's variables, and our settings that would act a second time in the program.
+/// What leads to the launcher's server, and our settings that would act a second time in the program.
 fn is_hidden(name: &str) -> bool {
-    if let Some(setting) = name.strip_prefix(settings::PREFIX) {
-        return !matches!(setting, "STALL" | "TIMEOUT" | "VALUE_MAX" | "LOG" | "PMI2_INFO" | "PORTS");
+    match name.strip_prefix(settings::PREFIX) {
+        Some("STALL" | "TIMEOUT" | "KEEP_GOING" | "VALUE_MAX" | "LOG" | "PMI2_INFO" | "PORTS") => false,
+        Some(_) => true,
+        None => launcher::is_server_contact(name),
     }
-    if name == "PMI_DEBUG" {
-        return false;
-    }
-    ["PMI_", "PALS_", "ALPS_APP_"].iter().any(|prefix| name.starts_with(prefix))
 }

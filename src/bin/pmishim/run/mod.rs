@@ -20,7 +20,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use pmishim::agent::rendezvous;
 use pmishim::launcher;
@@ -106,14 +106,23 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     let wrapper = attach(process, options, joining, node.as_ref()).unwrap_or_else(|error| own_failure(error));
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
-    let programs_socket =
-        open_ways_in(wrapper, serve, &mut command).unwrap_or_else(|error| own_failure(error));
-    let child = start_program(process, command, inherited);
+    let mut programs_socket = None;
+    if is_left_alone(serve, options, process) {
+        environment::prepare_alone(&mut command, wrapper);
+    } else {
+        programs_socket =
+            open_ways_in(wrapper, serve, &mut command).unwrap_or_else(|error| own_failure(error));
+    }
+    let started = start_program(process, command, inherited);
     drop(programs_socket);
-    wrapper.clients.lock().push(child.id());
-    let ended = child
-        .wait()
-        .unwrap_or_else(|error| own_failure(Error::failed(format!("cannot wait for the program: {error}"))));
+    let ended = match started {
+        Ok(child) => {
+            wrapper.clients.lock().push(child.id());
+            let failure = |error| Error::failed(format!("cannot wait for the program: {error}"));
+            child.wait().unwrap_or_else(|error| own_failure(failure(error)))
+        }
+        Err(code) => Ended { status: ExitStatus::from_raw(code << 8), terminated_by: None },
+    };
 
     process.observer.status.program_ended(ended.status.into());
     let ending = Ending { wait_status: ended.status.into_raw(), is_victim: is_victim(&ended) };
@@ -128,11 +137,22 @@ fn choose_joining(serve: Serve, options: &Options, settings: &Settings) -> Resul
     if let Some(place) = Place::find(settings)? {
         return Ok(Joining::ByLinks(place));
     }
-    // Only our own server can show its calls, or give another appnum.
-    if serve != Serve::Auto || settings.traces() || options.appnum.is_some() {
+    if asks_for_our_server(serve, options, settings) {
         return Ok(Joining::AtOnce);
     }
     Ok(LaunchersServer::find(settings).map_or(Joining::AtOnce, Joining::UnlessServed))
+}
+
+/// Only that can show the program's calls, or give it another appnum.
+fn asks_for_our_server(serve: Serve, options: &Options, settings: &Settings) -> bool {
+    serve != Serve::Auto || settings.traces() || options.appnum.is_some()
+}
+
+/// With no launcher in sight an MPI is its own, and so can do more than with our server: it can spawn.
+fn is_left_alone(serve: Serve, options: &Options, process: &Process) -> bool {
+    let settings = &process.observer.settings;
+    let is_singleton = process.session().is_ok_and(|session| session.backend_name() == "singleton");
+    is_singleton && launcher::claims().is_empty() && !asks_for_our_server(serve, options, settings)
 }
 
 /// A thread that died alone would leave the program waiting for its reply.
@@ -158,7 +178,9 @@ fn attach(
             .map(|session| rendezvous::socket_path(&session.node, session.runs_in_between()))?,
     };
     let pmix_namespace = joining.pmix_namespace(process)?;
-    let facts = Facts { appnum: options.appnum.or_else(multi_prog::appnum), joining, pmix_namespace };
+    let starts_flux = offer::starts_flux(&options.command);
+    let facts =
+        Facts { appnum: options.appnum.or_else(multi_prog::appnum), joining, pmix_namespace, starts_flux };
     let (wrapper, channel) = Wrapper::attach(process, facts, path)?;
     // From here on the agent watches.
     process.observer.watchdog.stop();
@@ -216,31 +238,33 @@ fn pass_on_at_first_request(wrapper: &Wrapper, socket: &UnixStream) {
     }
 }
 
-fn start_program(process: &Process, mut command: Command, inherited: &Inherited) -> Child {
+/// The error is the status that a shell would give. It has been explained.
+fn start_program(process: &Process, mut command: Command, inherited: &Inherited) -> Result<Child, i32> {
     let name = command.get_program().as_encoded_bytes().to_vec();
     let is_paused = pause::is_asked(&process.observer.settings, &process.observer.identity);
     if is_paused {
         sys::debugger::stop_at_exec(&mut command);
     }
-    let child = Child::spawn(&mut command, &inherited.signals)
-        .unwrap_or_else(|error| fail_to_start(process, &name, &error));
+    let child = Child::spawn(&mut command, &inherited.signals).map_err(|error| {
+        let (code, message) = why_not_started(&name, &error);
+        process.observer.identity.say(&message);
+        code
+    })?;
     process.observer.program_started(child.id(), &name);
     if is_paused {
         pause::hold_program(&process.observer.identity, child.id());
     }
-    child
+    Ok(child)
 }
 
-fn fail_to_start(process: &Process, program: &[u8], error: &io::Error) -> ! {
+fn why_not_started(program: &[u8], error: &io::Error) -> (i32, String) {
     let program = quoted(program);
     match error.raw_os_error() {
-        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => fail(
-            process,
-            OWN_FAILURE,
-            &Error::cannot_start(&format!("a process for {program}"), error).message,
-        ),
-        Some(libc::ENOENT) => fail(process, NOT_FOUND, &format!("cannot run {program}: {error}")),
-        _ => fail(process, CANNOT_EXECUTE, &format!("cannot run {program}: {error}")),
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => {
+            (OWN_FAILURE, Error::cannot_start(&format!("a process for {program}"), error).to_string())
+        }
+        Some(libc::ENOENT) => (NOT_FOUND, format!("cannot run {program}: {error}")),
+        _ => (CANNOT_EXECUTE, format!("cannot run {program}: {error}")),
     }
 }
 

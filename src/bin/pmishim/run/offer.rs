@@ -23,12 +23,15 @@ pub enum Serve {
 impl Serve {
     /// A Flux instance can use no port, and up to 0.81 it hands the variables of a PMIx server on to its own jobs.
     pub fn for_command(self, words: &[OsString]) -> Self {
-        let starts_flux = |pair: &[OsString]| {
-            Path::new(&pair[0]).file_name().is_some_and(|name| name == "flux")
-                && (pair[1] == "start" || pair[1] == "broker")
-        };
-        if self == Self::Auto && words.windows(2).any(starts_flux) { Self::Pmi } else { self }
+        if self == Self::Auto && starts_flux(words) { Self::Pmi } else { self }
     }
+}
+
+pub fn starts_flux(words: &[OsString]) -> bool {
+    words.windows(2).any(|pair| {
+        Path::new(&pair[0]).file_name().is_some_and(|name| name == "flux")
+            && (pair[1] == "start" || pair[1] == "broker")
+    })
 }
 
 /// The PMIx server of an mpirun or of jsrun, which offers more than ours: shared memory with spawned jobs, and

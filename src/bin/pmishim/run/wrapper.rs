@@ -14,13 +14,14 @@ use pmishim::node::scratch;
 use pmishim::observe::call;
 use pmishim::observe::watchdog::{Scope, Wait};
 use pmishim::protocol::agent::{
-    self, Abort, Audience, Ending, FromWrapper, Host, Interface, Order, Progress, Protocol, Stage,
+    self, Abort, Audience, Ender, Ending, FromWrapper, Host, Interface, Order, Progress, Protocol, Stage,
     WrapperRequest,
 };
 use pmishim::session::Process;
 use pmishim::sys::channel::{self, Channel};
 use pmishim::sys::queue::Queue;
 use pmishim::sys::socket::Socket;
+use pmishim::sys::task;
 use pmishim::sys::workers::Workers;
 
 use super::arrival::{self, Facts, Joining};
@@ -30,6 +31,9 @@ use super::stalls::Stalls;
 const AGENT_IS_SILENT: &str = "The node's agent, `pmishim-agent`, does not answer. It may have been stopped";
 /// More than an agent takes to tell the other nodes that the job ends.
 const ENDING_TIME: Duration = Duration::from_secs(10);
+
+/// Less than an agent stays for that, and more than it usually takes.
+const TIME_BEFORE_LAUNCHER: Duration = Duration::from_secs(2);
 
 pub struct Wrapper {
     pub process: &'static Process,
@@ -41,7 +45,10 @@ pub struct Wrapper {
     agent: Mutex<Socket>,
     placement: Queue<Vec<Host>>,
     stalls: Stalls,
+    ender: Ender,
     has_offered_roots_card: AtomicBool,
+    /// From when a client connects until the agent has taken it on.
+    awaits_agent: AtomicBool,
     stage: Mutex<Stage>,
     /// Until it is in the trace, where it has to follow the program's last calls.
     untraced_ending: Mutex<Option<Ending>>,
@@ -73,7 +80,9 @@ impl Wrapper {
             agent: Mutex::new(socket),
             placement: Queue::default(),
             stalls: Stalls::default(),
+            ender: arrival.job.ender,
             has_offered_roots_card: AtomicBool::new(false),
+            awaits_agent: AtomicBool::new(false),
             stage: Mutex::default(),
             untraced_ending: Mutex::default(),
             may_leave: Queue::default(),
@@ -84,15 +93,23 @@ impl Wrapper {
         Ok((wrapper, channel))
     }
 
-    /// Otherwise the agent would take this process for killed.
-    fn announce_ending(&self, code: i32) {
-        let Some(agent) = self.agent.try_lock_for(Duration::from_millis(100)) else { return };
-        _ = agent.send_without_waiting(&agent::encode(&FromWrapper::EndingJob(code)));
-        // Only the agent can end the other ranks, and a container or a step ends with this process.
-        if let (false, Ok(socket)) = (self.facts.joining.has_launcher(), agent.try_clone()) {
-            drop(agent);
-            socket.wait_for_hang_up(ENDING_TIME);
+    /// Otherwise the agent would take this process for killed. Returns whether the agents have ended every rank.
+    fn announce_ending(&self, code: i32) -> bool {
+        let Some(agent) = self.agent.try_lock_for(Duration::from_millis(100)) else { return false };
+        let is_told = agent.send_without_waiting(&agent::encode(&FromWrapper::EndingJob(code))).is_ok();
+        let (true, Ok(socket)) = (is_told, agent.try_clone()) else { return false };
+        drop(agent);
+        let limit = match self.ender {
+            Ender::Launcher => return false,
+            Ender::AgentsOrLauncher => TIME_BEFORE_LAUNCHER,
+            Ender::Agents => ENDING_TIME,
+        };
+        // The agent hangs up when it is done. It must not go before, with a container or a step that ends with us.
+        let has_ended = socket.hangs_up_within(limit);
+        if let Some(&program) = self.clients.lock().first() {
+            task::kill_child_with_descendants(program);
         }
+        has_ended
     }
 
     /// If the agent has died, the thread that follows its orders finds out.
@@ -101,6 +118,7 @@ impl Wrapper {
     }
 
     pub fn pass_to_agent(&self, protocol: Protocol, pid: Option<u32>, socket: BorrowedFd<'_>) {
+        self.awaits_agent.store(true, Ordering::Relaxed);
         let message = agent::encode(&FromWrapper::Connected { protocol, pid });
         let sent = channel::send_with_descriptor(&self.agent.lock(), &message, socket);
         if sent.is_err() {
@@ -116,7 +134,10 @@ impl Wrapper {
         }
         let joined = match &self.facts.joining {
             Joining::ByLinks(place) => {
-                self.tell_agent(&FromWrapper::AwaitsPlacement);
+                self.awaits_agent.store(true, Ordering::Relaxed);
+                if self.agent.lock().send_all(&agent::encode(&FromWrapper::AwaitsPlacement)).is_err() {
+                    self.end_job_without_agent();
+                }
                 let hosts = self.placement.pop();
                 process
                     .observer
@@ -185,8 +206,8 @@ impl Wrapper {
                 Order::Start { .. } => {}
             }
         }
-        // A program that has finalized may compute for days without the agent.
-        if *self.stage.lock() != Stage::Finalized {
+        // Any other program may compute for days without the agent, and ends the job only if it connects.
+        if *self.stage.lock() == Stage::Initialized || self.awaits_agent.load(Ordering::Relaxed) {
             self.end_job_without_agent();
         }
         self.remove_folder();
@@ -225,6 +246,7 @@ impl Wrapper {
 
     fn set_stage(&self, stage: Stage) {
         let previous = std::mem::replace(&mut *self.stage.lock(), stage);
+        self.awaits_agent.store(false, Ordering::Relaxed);
         match stage {
             Stage::Initialized => self.process.program_has_begun(previous == Stage::BeforeInit),
             Stage::Finalized => self.process.program_has_finalized(),
