@@ -1,4 +1,4 @@
-//! Builds libpmishim.so, by running cargo once more.
+//! Builds libpmishim.so, by running cargo once more, and the launchers' plug-ins.
 //!
 //! `cargo install` installs no libraries, so the command carries its own, and cargo cannot make a binary
 //! wait for a shared library. This one build is what the command embeds, what the tests load, and what
@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use std::{env, fs, io};
 
 const LIBRARY: &str = "libpmishim.so";
+const PLUGINS: [&str; 2] = ["slurm", "flux"];
 
 /// A SONAME of libpmi.so.0 would capture the search for the vendor's library. Without `nodelete`, our fork
 /// handler and libpmix's threads would outlive their code at a dlclose.
@@ -29,9 +30,17 @@ fn main() {
         let placeholder = out_dir.join("placeholder");
         fs::write(&placeholder, "").expect("OUT_DIR can be written");
         announce(&placeholder);
+        for name in PLUGINS {
+            println!("cargo::rustc-env=BUILT_PLUGIN_{name}={}", placeholder.display());
+        }
         // Cargo would reuse this run for a real build. A missing file makes it run the script again.
         println!("cargo::rerun-if-changed={}", out_dir.join("never-written").display());
         return;
+    }
+
+    println!("cargo::rerun-if-changed=plugins");
+    for name in PLUGINS {
+        println!("cargo::rustc-env=BUILT_PLUGIN_{name}={}", build_plugin(name, &out_dir).display());
     }
 
     let before_this_run = SystemTime::now() - Duration::from_secs(1);
@@ -119,6 +128,20 @@ fn build_library(target_dir: &Path, outer_arguments: &[String]) -> PathBuf {
     let status = cargo.status().expect("cargo can be run");
     assert!(status.success(), "the nested build of {LIBRARY} failed");
     target_dir.join(target).join(folder).join(LIBRARY)
+}
+
+/// A plug-in is one source file that needs no crate.
+fn build_plugin(name: &str, out_dir: &Path) -> PathBuf {
+    let file = out_dir.join(format!("{name}.so"));
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.args(["--edition=2024", "--crate-type=cdylib", "--target", &variable("TARGET")]);
+    rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols"]);
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split('\x1f').filter(|flag| !flag.is_empty()));
+    let status =
+        rustc.arg(format!("plugins/{name}.rs")).arg("-o").arg(&file).status().expect("rustc can be run");
+    assert!(status.success(), "the build of the plug-in for {name} failed");
+    file
 }
 
 /// Makes a new file, because a running job may have the old one mapped.

@@ -1,6 +1,7 @@
 //! How a wrapper finds its node's agent, which the first wrapper to come starts.
 //!
-//! The agent's socket is in the node's private folder, so no other user can even connect.
+//! The agent's socket is in the node's private folder, so no other user can even connect. Wrappers in containers
+//! that share no folder find it by an abstract name, where each side checks the other's user.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -10,6 +11,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
 use super::SUBCOMMAND;
 use super::hub::time_to_answer;
@@ -21,7 +23,7 @@ use crate::node::Node;
 use crate::protocol::agent::{self, Arrival, FromWrapper, Order, StatusRequest, Survey};
 use crate::sys::channel::{self, Channel};
 use crate::sys::socket::{Socket, peer_credentials};
-use crate::sys::{daemon, process, resources};
+use crate::sys::{daemon, process, resources, thread};
 
 /// An agent ends with the last of its wrappers, which may be just as the next one connects.
 const MOST_ATTEMPTS: u32 = 20;
@@ -67,8 +69,18 @@ pub fn attach(path: Option<&Path>, arrival: &Arrival) -> Result<Attachment> {
                 None => continue,
             }
         }
+        let name = path.and_then(abstract_name);
+        let listener = name.as_ref().and_then(|name| UnixListener::bind_addr(name).ok());
+        if let Some(stream) = name.filter(|_| listener.is_none()).and_then(connect_to_own) {
+            let mut arrival = arrival.clone();
+            arrival.rank.is_isolated = true;
+            match greet(stream, &arrival) {
+                Some(attachment) => return Ok(Attachment { folder: None, ..attachment }),
+                None => continue,
+            }
+        }
         // The lock is held until the new agent listens, which it does before it answers.
-        let stream = start_agent(path).map_err(cannot_start)?;
+        let stream = start_agent(path, listener).map_err(cannot_start)?;
         return greet(stream, arrival).ok_or_else(|| {
             Error::failed("the node's agent has died as it started")
                 .with_advice(&resources::shortage_or("Was it killed?"))
@@ -77,11 +89,34 @@ pub fn attach(path: Option<&Path>, arrival: &Arrival) -> Result<Attachment> {
     Err(Error::failed("the node's agent keeps hanging up. Another `pmishim run` may be this rank already"))
 }
 
-fn start_agent(path: Option<&Path>) -> io::Result<UnixStream> {
+/// The same for all ranks of the node, wherever each has its folder.
+fn abstract_name(path: &Path) -> Option<SocketAddr> {
+    let (folder, socket) = (path.parent()?.file_name()?, path.file_name()?);
+    SocketAddr::from_abstract_name(format!("{}-{}", folder.display(), socket.display())).ok()
+}
+
+/// Any user can take a name, and leave those who connect waiting.
+fn connect_to_own(name: SocketAddr) -> Option<UnixStream> {
+    let stream =
+        thread::within(Duration::from_secs(1), move || UnixStream::connect_addr(&name)).ok()??.ok()?;
+    Some(stream).filter(|stream| peer_credentials(stream).is_ok_and(|peer| peer.uid == process::user_id()))
+}
+
+/// It gets the `listener` as its standard output.
+fn start_agent(path: Option<&Path>, listener: Option<UnixListener>) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
+    let listener = listener.map_or(Stdio::null(), |listener| OwnedFd::from(listener).into());
     let mut command = daemon::own_subcommand(SUBCOMMAND);
-    command.args(path).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    command.args(path).stdin(OwnedFd::from(theirs)).stdout(listener).stderr(Stdio::null()).spawn()?;
     Ok(ours)
+}
+
+/// For the agent.
+pub(super) fn take_abstract_listener() -> io::Result<Option<UnixListener>> {
+    let listener = UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdout(File::create("/dev/null")?)?;
+    Ok(Some(listener)
+        .filter(|listener| listener.local_addr().is_ok() && listener.set_nonblocking(true).is_ok()))
 }
 
 fn greet(stream: UnixStream, arrival: &Arrival) -> Option<Attachment> {

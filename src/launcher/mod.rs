@@ -29,7 +29,9 @@ pub use self::nesting::{
 };
 pub use self::place::{Claim, Place, claims_in, guess_in};
 pub use self::pmix::is_contact as is_pmix_contact;
-pub use self::table::{is_launcher_command, is_server_contact, local_place_variables, rank_variables};
+pub use self::table::{
+    is_launcher_command, is_server_contact, local_place_variables, rank_variables, starts_ranks,
+};
 use crate::sys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

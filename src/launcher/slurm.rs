@@ -66,6 +66,11 @@ pub fn step(environment: &Environment) -> Option<Step> {
     Some(Step { job: job_id(environment).unwrap_or_default(), step })
 }
 
+/// As under `srun --pty`.
+pub fn has_terminal(environment: &Environment) -> bool {
+    environment.is_set("SLURM_PTY_PORT")
+}
+
 pub fn is_heterogeneous(environment: &Environment) -> bool {
     environment.is_set("SLURM_HET_SIZE")
 }

@@ -48,6 +48,14 @@ pub fn family_of_daemon(name: &str) -> Option<Family> {
     None
 }
 
+/// Whether `command` is a launcher, or one of the daemons that a launcher has srun start for it.
+pub fn starts_ranks(command: &[impl AsRef<OsStr>]) -> bool {
+    let name = command.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
+    let name = name.to_string_lossy();
+    // The last is Intel's, and starts its proxy.
+    is_launcher_command(command) || family_of_daemon(&name).is_some() || name == "hydra_bstrap_proxy"
+}
+
 /// Whether `command`, a program with its arguments, starts a launcher. Only its words are looked at.
 pub fn is_launcher_command(command: &[impl AsRef<OsStr>]) -> bool {
     let Some((program, arguments)) = command.split_first() else { return false };

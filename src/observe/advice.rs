@@ -16,3 +16,5 @@ pub const RANK_DATA: &str = "That rank has not committed its data";
 pub const OTHER_NODES: &str = "The job's first node does not answer. It may be stopped or overloaded";
 pub const NO_LINK: &str =
     "`pmishim run` has not started there, or that node is down, or a firewall keeps its link out";
+pub const NO_SHARED_MEMORY: &str = "each rank's container has a /dev/shm of its own, so ranks count as being on \
+    different nodes. For shared memory give them the host's, as with Apptainer's `-B /dev` or podman's `--ipc=host`";

@@ -44,6 +44,15 @@ pub fn leave_process_tree() -> io::Result<()> {
     }
 }
 
+/// For a process that another user can control: it gets neither our terminal nor our descriptors above 2.
+pub fn give_nothing_of_ours(command: &mut Command) {
+    for descriptor in super::procfs::own_descriptors().into_iter().filter(|&descriptor| descriptor > 2) {
+        super::socket::set_inheritable(descriptor, false);
+    }
+    // SAFETY: the closure makes one async-signal-safe call.
+    unsafe { command.pre_exec(|| Ok(process::setsid().map(drop)?)) };
+}
+
 pub fn redirect_output(file: &File) -> io::Result<()> {
     rustix::stdio::dup2_stdout(file)?;
     Ok(rustix::stdio::dup2_stderr(file)?)

@@ -47,9 +47,21 @@ impl ProcessId {
         self.is_visible() && self.stat().is_some_and(|stat| matches!(stat.state, 'T' | 't'))
     }
 
-    /// Its number, if that still means this process to the caller, be it as a zombie.
+    /// The number that it has for the caller, be it as a zombie. It may be in a container below the caller's.
     pub fn local_pid(&self) -> Option<u32> {
-        if self.is_visible() && self.stat().is_some() { Some(self.pid) } else { None }
+        if self.is_visible() {
+            return self.stat().map(|_| self.pid);
+        }
+        let is_this = |pid: u32| {
+            let namespace = fs::metadata(format!("/proc/{pid}/ns/pid")).ok()?.ino();
+            let innermost =
+                (namespace == self.namespace).then(|| procfs::open(pid)?.status().ok()?.nspid?.pop())??;
+            Some(innermost as u32 == self.pid && stat_of(pid)?.starttime == self.start_time)
+        };
+        if own_namespace() == 0 {
+            return None;
+        }
+        procfs::numbered_entries("/proc").into_iter().find(|&pid| is_this(pid) == Some(true))
     }
 }
 

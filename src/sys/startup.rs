@@ -4,6 +4,8 @@
 //! were. `pmishim run` must hand both to its program as it got them.
 
 use std::ffi::c_int;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::{mem, ptr};
 
 use super::signals::SignalSet;
@@ -59,8 +61,20 @@ impl Inherited {
 }
 
 impl InheritedSignals {
+    /// Makes the program of `command` begin with them.
+    pub fn restore_before_exec(&self, command: &mut Command) {
+        let signals = self.clone();
+        // SAFETY: the closure makes only async-signal-safe calls.
+        unsafe {
+            command.pre_exec(move || {
+                signals.restore();
+                Ok(())
+            })
+        };
+    }
+
     /// For a child between fork and exec: it makes only async-signal-safe calls.
-    pub(super) fn restore(&self) {
+    fn restore(&self) {
         for signal in 1..=libc::SIGRTMAX() {
             let action = if self.ignored.contains(&signal) { libc::SIG_IGN } else { libc::SIG_DFL };
             // SAFETY: neither action needs a handler, and a signal that cannot be changed gives an error.

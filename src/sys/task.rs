@@ -61,13 +61,22 @@ pub fn kill_child_with_descendants(child: u32) {
     if super::procfs::ancestors_of(child).next() != Some(std::process::id()) {
         return;
     }
-    let mut family = vec![child];
-    while let Some(pid) = family.pop() {
-        family.extend(children(pid).unwrap_or_default());
-        if let Some(pid) = rustix::process::Pid::from_raw(pid as i32) {
-            _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
-        }
+    for pid in
+        with_descendants(child).into_iter().filter_map(|pid| rustix::process::Pid::from_raw(pid as i32))
+    {
+        _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
     }
+}
+
+/// Parents come before their children.
+pub fn with_descendants(pid: u32) -> Vec<u32> {
+    let mut family = vec![pid];
+    let mut next = 0;
+    while let Some(&pid) = family.get(next) {
+        family.extend(children(pid).unwrap_or_default());
+        next += 1;
+    }
+    family
 }
 
 pub fn threads(pid: u32) -> Vec<u32> {
@@ -80,7 +89,11 @@ pub(crate) fn descriptors(pid: u32) -> Vec<u32> {
 
 /// The children of the main thread, oldest first. Kernels without `CONFIG_PROC_CHILDREN` do not say.
 pub(crate) fn children(pid: u32) -> Option<Vec<u32>> {
-    open(pid)?.task_main_thread().ok()?.children().ok()
+    // Each thread has its own, and in a Go program such as Apptainer any of them may have started one.
+    let mut tasks = open(pid)?.tasks().ok()?.flatten();
+    let mut children = tasks.next()?.children().ok()?;
+    children.extend(tasks.flat_map(|task| task.children().unwrap_or_default()));
+    Some(children)
 }
 
 /// Of all its threads together.

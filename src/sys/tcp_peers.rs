@@ -78,14 +78,9 @@ fn check_that_users_differ() -> io::Result<()> {
 impl OwnConnection {
     /// The process at the other end, if it can be seen. It is most likely `ancestor` or below it.
     pub fn process(&self, ancestor: u32) -> Option<u32> {
-        let mut family = vec![ancestor];
-        while let Some(pid) = family.pop() {
-            if self.is_held_by(pid) {
-                return Some(pid);
-            }
-            family.extend(task::children(pid).unwrap_or_default());
-        }
-        task::all_processes().into_iter().find(|&pid| self.is_held_by(pid))
+        // A child inherits the socket, so the oldest holder counts.
+        let holder = task::with_descendants(ancestor).into_iter().find(|&pid| self.is_held_by(pid));
+        holder.or_else(|| task::all_processes().into_iter().find(|&pid| self.is_held_by(pid)))
     }
 
     fn is_held_by(&self, pid: u32) -> bool {

@@ -116,7 +116,11 @@ static void group_with_data(const char *name, uint32_t first, uint32_t end)
     for (uint32_t rank = first; rank < end; rank++) {
         pmix_value_t *value;
         if (rank == me.rank) continue;
-        OK(PMIx_Get(&members[rank], PMIX_GROUP_LOCAL_CID, &context, 1, &value));
+        /* The client of libpmix 5.0.8 stores the server's answer without its qualifier, under any host. */
+        if (PMIx_Get(&members[rank], PMIX_GROUP_LOCAL_CID, &context, 1, &value) != PMIX_SUCCESS) {
+            CHECK(strstr(PMIx_Get_version(), "PMIx 5.") != NULL);
+            value = get(rank, PMIX_GROUP_LOCAL_CID);
+        }
         CHECK(value->data.size == 100 + rank);
     }
 }
@@ -144,7 +148,7 @@ static void describe(void)
     pmix_proc_t *peers;
     if (PMIx_Resolve_nodes(me.nspace, &nodes) == PMIX_SUCCESS && nodes)
         for (char *node = strtok(nodes, ","); node; node = strtok(NULL, ","), ranks += count)
-            OK(PMIx_Resolve_peers(node, me.nspace, &peers, &count));
+            OK(PMIx_Resolve_peers(node, me.nspace, &peers, &count)), free(peers);
     printf("%u: resolved %zu\n", me.rank, ranks);
     pmix_info_t *results;
     OK(PMIx_Query_info(&(pmix_query_t){.keys = (char *[]){PMIX_QUERY_NUM_PSETS, NULL}}, 1, &results, &count));
@@ -210,8 +214,7 @@ int main(int argc, char **argv)
         put_blob("late", 100);
         check_blob("late", me.rank == size - 1 ? 0 : size - 1, 100);
     } else if (!strcmp(argv[1], "group")) {
-        /* After an exchange libpmix 5.0.8 loses what the members bring, also under its own launcher. */
-        if (!strstr(PMIx_Get_version(), "PMIx 5.")) exchange("a", 1000, true);
+        exchange("a", 1000, true);
         group_with_data("all", 0, size), group_with_data("some", 1, size), group_with_data("one", size - 1, size);
     } else if (!strcmp(argv[1], "describe")) {
         return describe(), PMIx_Finalize(NULL, 0);

@@ -4,7 +4,7 @@ use crate::harness::Launcher::*;
 use crate::harness::{Job, PMISHIM, Placement, client};
 use crate::mpi::built_with;
 use crate::run_open_mpi::{THREE, TWO, job};
-use crate::run_pmix::{pmix_client, pmix_client_of};
+use crate::run_pmix::pmix_client_of;
 
 tests!(
     fn a_group_carries_what_its_members_bring() {
@@ -20,7 +20,7 @@ tests!(
 
     fn a_bound_rank_learns_its_processors_and_its_place_on_the_package() {
         let bind = r#"[ $PMI_RANK = 2 ] && exec "$@"; exec taskset -c 0 "$@""#;
-        for program in [pmix_client()?, pmix_client_of("ompi5")?, pmix_client_of("pmix6")?] {
+        for program in [pmix_client_of("ompi5")?, pmix_client_of("pmix6")?] {
             let outcome =
                 Hydra.with(THREE).run(&["sh", "-c", bind, "sh", PMISHIM, "run", &program, "describe"])?;
             outcome
@@ -50,7 +50,7 @@ tests!(
                 &mapping,
                 PMISHIM,
                 "run",
-                &pmix_client()?,
+                &pmix_client_of("ompi5")?,
                 "describe",
             ])?;
             let memory = outcome.exits(0).prints(expected).stdout.split("RssAnon:").nth(1).unwrap();

@@ -5,7 +5,7 @@ use crate::harness::{
     Job, Missing, Outcome, PMISHIM, Placement, Test, client, compile, dependency, flags_of, on_path,
     pkg_config, scratch, words,
 };
-use crate::mpi::{built_with, built_with_debians};
+use crate::mpi::built_with_debians;
 
 const THREE: Placement = Placement::Blocks(&[2, 1]);
 
@@ -149,13 +149,6 @@ tests!(
             run(&job.env("PMISHIM_STALL", "1").env("PMISHIM_TIMEOUT", "3"), &["fault", "start", "hang"])?;
         outcome.fails().says("missing ranks: 1 on n1").says("PMISHIM_TIMEOUT");
         Job::alone().run(&[PMISHIM, "report", &traces])?.prints("PMIx_Init").prints("rank 1");
-    }
-
-    fn ranks_that_cannot_share_a_server_are_told_so() {
-        let script = "mount -t tmpfs none /dev/shm && exec \"$@\"";
-        let command = ["unshare", "--mount", "sh", "-c", script, "sh", PMISHIM, "run", &built_with("ompi5")?];
-        let job = Hydra.with(Placement::Blocks(&[2])).time_limit(40);
-        job.run(&command)?.exits(125).says("do not use its PMIx server");
     }
 
     fn a_second_program_reads_its_own_peers_values() {

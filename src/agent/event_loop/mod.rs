@@ -29,7 +29,6 @@ use crate::model::exit::OWN_FAILURE;
 use crate::node::scratch::{self, Scratch};
 use crate::protocol::agent::{self, Order};
 use crate::session::Process;
-use crate::sys::name_lock::NameLock;
 use crate::sys::process_id::ProcessId;
 use crate::sys::socket::Socket;
 use crate::sys::{daemon, process, resources};
@@ -64,13 +63,6 @@ struct Wrapper {
     client_pid: Option<u32>,
 }
 
-/// Shows whether this is the node's only agent. It is not, if the ranks share no folder.
-enum NodeLock {
-    NotNeeded,
-    Held { _lock: NameLock },
-    Taken,
-}
-
 struct EventLoop {
     service: Service,
     connections: BTreeMap<ClientId, (Connection, Role)>,
@@ -83,12 +75,13 @@ struct EventLoop {
     pmix: PmixServers,
     path: Option<PathBuf>,
     listener: Option<UnixListener>,
+    /// For wrappers that do not see that path.
+    abstract_listener: Option<UnixListener>,
     /// With its name. Only an agent that has other nodes to tell of has one.
     status_listener: Option<(UnixListener, String)>,
     links: Links,
     /// For the files of the PMIx server and of its clients.
     scratch: io::Result<Scratch>,
-    node_lock: NodeLock,
     /// Only if the job is that very step, and not one that another launcher has started inside it.
     slurm_step: Option<slurm::Step>,
     /// The agent's clock counts from here.
@@ -101,6 +94,7 @@ pub fn serve(path: Option<PathBuf>) -> io::Result<()> {
     let first = Socket::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     let mut event_loop = EventLoop::new(path);
+    event_loop.abstract_listener = rendezvous::take_abstract_listener()?;
     event_loop.add(first, Role::Wrapper(None));
     while event_loop.is_needed() {
         event_loop.flush();
@@ -135,11 +129,11 @@ impl EventLoop {
             pmix: PmixServers::default(),
             // Without it each rank gets an agent of its own, which is enough for the wire protocols.
             listener: path.as_deref().and_then(|path| rendezvous::listen(path).ok()),
+            abstract_listener: None,
             path,
             status_listener: None,
             links: Links::new(Process::read_settings().ports),
             scratch: Scratch::create(),
-            node_lock: NodeLock::NotNeeded,
             slurm_step: launcher::slurm_step().filter(|_| is_slurms_task()),
             start: Instant::now(),
         }
@@ -238,8 +232,7 @@ impl EventLoop {
             }
             _ => {}
         }
-        self.node_lock = NodeLock::NotNeeded;
-        self.listener = None;
+        (self.listener, self.abstract_listener) = (None, None);
         for (&id, (connection, role)) in &mut self.connections {
             if id == FIRST_CONNECTION && self.is_parent_kept_waiting {
                 connection.send(&agent::encode(&Order::Leave));

@@ -1,19 +1,15 @@
 //! What the wrappers and the PMIx servers tell the agent, and what it means when one of them hangs up.
 
 use std::io;
-use std::path::Path;
 
-use super::{EventLoop, NodeLock, Role, Wrapper};
+use super::{EventLoop, Role, Wrapper};
 use crate::agent::rendezvous;
 use crate::agent::service::ClientId;
 use crate::front::call::{ClientCall, OnFailure};
 use crate::front::wire::Conversation;
-use crate::launcher;
-use crate::model::text::short_hash;
 use crate::protocol::agent::{
     self, Arrival, FromClient, FromWrapper, Function, Order, Protocol, Request, Stage,
 };
-use crate::sys::name_lock::NameLock;
 use crate::sys::resources;
 use crate::sys::socket::{Socket, peer_credentials};
 
@@ -25,7 +21,7 @@ impl EventLoop {
             (_, None) => {}
             (FromWrapper::Arrived(arrival), Some(_)) => {
                 self.connection(id).channel.take_descriptor();
-                self.note_arrival(arrival);
+                self.service.agent.arrive(arrival);
             }
             (FromWrapper::Responded { call, result }, Some(_)) => {
                 self.service.agent.wrapper_responded(call, result)
@@ -67,7 +63,7 @@ impl EventLoop {
             self.status_listener = rendezvous::listen_for_status().ok();
         }
         let status_socket = self.status_listener.as_ref().map(|(_, name)| name.clone());
-        self.note_arrival(arrival);
+        self.service.agent.arrive(arrival);
         let folder = self.scratch.as_ref().ok().map(|scratch| scratch.path().into());
         let (connection, role) = self.connections.get_mut(&id).expect("the connection is open");
         *role = Role::Wrapper(Some(rank));
@@ -78,17 +74,6 @@ impl EventLoop {
         let stderr = connection.channel.take_descriptor();
         self.wrappers.insert(rank, Wrapper { connection: id, pid, stderr, client_pid: None });
         connection.send(&agent::encode(&Order::Start { folder, status_socket }));
-    }
-
-    fn note_arrival(&mut self, arrival: Arrival) {
-        if let (NodeLock::NotNeeded, [first, _, ..]) = (&self.node_lock, &arrival.job.local_ranks[..]) {
-            let socket = self.path.as_deref().and_then(Path::file_name).unwrap_or_default().display();
-            let name =
-                format!("{} {first} {socket} {}", short_hash(&arrival.job.name), launcher::launch_token());
-            self.node_lock =
-                NameLock::take(&name).map_or(NodeLock::Taken, |lock| NodeLock::Held { _lock: lock });
-        }
-        self.service.agent.arrive(arrival);
     }
 
     fn admit_program(
@@ -108,10 +93,10 @@ impl EventLoop {
             wrapper.client_pid = pid;
         }
         match protocol {
-            Protocol::Pmix { libraries } => {
+            Protocol::Pmix { libraries, is_isolated } => {
                 self.begin_pmix(rank);
                 self.service.agent.note_pmix_client();
-                self.pmix.add_client(&self.service.agent, rank, socket, libraries)?;
+                self.pmix.add_client(&self.service.agent, rank, socket, libraries, is_isolated)?;
             }
             // A program that a rank runs inherits its variables (Libensemble/libensemble#29).
             _ if wrapper.client_pid != pid => {
@@ -120,11 +105,25 @@ impl EventLoop {
                 self.send_order(rank, &Order::Log { is_warning: true, message });
             }
             wire => {
+                self.warn_if_isolated(rank);
                 let conversation = Conversation::new(wire == Protocol::WireOnPort);
                 self.add(socket, Role::Program { rank, conversation, unread_replies: None });
             }
         }
         Ok(())
+    }
+
+    /// Its neighbours have been given the mapping already, so it cannot be told to do without them.
+    fn warn_if_isolated(&mut self, rank: u32) {
+        const MESSAGE: &str = "this rank's container has a /dev/shm of its own, in which MPICH waits for ever for its \
+            neighbours. Give it the host's, or put `pmishim run` before the container's runtime";
+        let agent = &self.service.agent;
+        let is_isolated = |rank: &u32| agent.rank(*rank).is_some_and(|info| info.is_isolated);
+        if agent.job().linking.node_number == 0
+            && agent.job().local_ranks.iter().copied().find(is_isolated) == Some(rank)
+        {
+            self.send_order(rank, &Order::Log { is_warning: true, message: MESSAGE.to_owned() });
+        }
     }
 
     fn begin_pmix(&mut self, rank: u32) {
@@ -142,11 +141,6 @@ impl EventLoop {
         }
         if let Err(error) = &self.scratch {
             self.end_job(format!("there is no place for the PMIx server's files: {error}"));
-        } else if let NodeLock::Taken = self.node_lock {
-            self.end_job(format!(
-                "rank {rank} shares this node with ranks that do not use its PMIx server. All must see the same \
-                 /dev/shm: put `pmishim run` before a container's launcher"
-            ));
         }
     }
 

@@ -52,6 +52,7 @@ struct WaitingClient {
     generation: u32,
     socket: Socket,
     libraries: Vec<OsString>,
+    is_isolated: bool,
 }
 
 impl PmixServers {
@@ -61,6 +62,7 @@ impl PmixServers {
         rank: u32,
         socket: Socket,
         libraries: Vec<OsString>,
+        is_isolated: bool,
     ) -> io::Result<()> {
         if self.client_signals.is_none() {
             self.client_signals = Some(SignalQueue::of(&[libc::SIGIO])?);
@@ -76,7 +78,7 @@ impl PmixServers {
                 Program { generation, socket: socket.try_clone()?, earlier_barriers: barriers },
             );
         }
-        self.waiting.push(WaitingClient { rank, generation, socket, libraries });
+        self.waiting.push(WaitingClient { rank, generation, socket, libraries, is_isolated });
         if self.programs.len() == agent.job().local_size as usize {
             let oldest_in_use = self.programs.values().map(|program| program.generation).min();
             let in_use = self.servers.split_off(&oldest_in_use.unwrap_or(0));
@@ -136,6 +138,7 @@ impl PmixServers {
             first_client: client.rank,
             generation: client.generation,
             folder: folder.into(),
+            are_clients_isolated: client.is_isolated || agent.is_any_rank_isolated(),
             libraries: client.libraries.clone(),
         };
         let (control, its_control) = UnixStream::pair()?;

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead};
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -38,7 +39,11 @@ impl EventLoop {
         let (sources, link_sockets): (Vec<Source>, Vec<PollFd<'_>>) =
             self.links.poll_entries().into_iter().unzip();
         sockets.extend(link_sockets);
-        let listeners = self.listener.iter().chain(self.status_listener.iter().map(|(listener, _)| listener));
+        let listeners = self
+            .listener
+            .iter()
+            .chain(&self.abstract_listener)
+            .chain(self.status_listener.iter().map(|(listener, _)| listener));
         sockets.extend(listeners.map(|listener| PollFd::new(listener, PollFlags::IN)));
         sockets.extend(self.pmix.poll_entry());
 
@@ -82,12 +87,18 @@ impl EventLoop {
     }
 
     pub(super) fn accept_connections(&mut self) -> io::Result<()> {
-        // Any user can connect to this one, so it gets one look in each turn.
-        if let Some((stream, _)) =
-            self.status_listener.as_ref().and_then(|(listener, _)| listener.accept().ok())
-            && peer_credentials(&stream).is_ok_and(|peer| peer.uid == process::user_id())
-        {
-            self.add(OwnedFd::from(stream).into(), Role::Status(None));
+        // Any user can connect to these two, so each gets one look in a turn.
+        let accept_own = |listener: Option<&UnixListener>| {
+            let (stream, _) = listener?.accept().ok()?;
+            peer_credentials(&stream)
+                .is_ok_and(|peer| peer.uid == process::user_id())
+                .then(|| OwnedFd::from(stream))
+        };
+        if let Some(socket) = accept_own(self.status_listener.as_ref().map(|(listener, _)| listener)) {
+            self.add(socket.into(), Role::Status(None));
+        }
+        if let Some(socket) = accept_own(self.abstract_listener.as_ref()) {
+            self.add(socket.into(), Role::Wrapper(None));
         }
         while let Some(listener) = &self.listener {
             match listener.accept() {

@@ -251,6 +251,10 @@ impl Agent {
             && (self.job.linking.replaces_launcher() || self.ranks.values().all(is_known))
     }
 
+    pub fn is_any_rank_isolated(&self) -> bool {
+        self.ranks.values().any(|rank| rank.info.is_isolated)
+    }
+
     pub fn stage(&self, rank: u32) -> Stage {
         self.ranks.get(&rank).map_or(Stage::BeforeInit, |rank| rank.stage)
     }

@@ -64,6 +64,8 @@ enum Command {
         shell: clap_complete::Shell,
     },
     #[command(hide = true)]
+    Task(run::Task),
+    #[command(hide = true)]
     TryLibrary(doctor::probe::Options),
     #[command(hide = true, name = run::TRY_SUBCOMMAND)]
     TryVendorStart,
@@ -80,7 +82,9 @@ pmishim::define_accept!();
 
 /// Returns the exit status.
 fn run_subcommand(inherited: &Inherited) -> i32 {
-    let outcome = match Cli::parse().command {
+    let command = run::Task::in_programs_place().map_or_else(|| Cli::parse().command, Command::Task);
+    let outcome = match command {
+        Command::Task(task) => return run::run_task(task, inherited),
         Command::Run(options) => return run::run(&options, inherited),
         Command::Check(options) => check::check(&options),
         Command::Doctor(options) => doctor::doctor(&options),

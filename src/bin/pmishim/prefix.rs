@@ -7,6 +7,8 @@ use anyhow::{Context, Result, bail};
 use crate::library;
 
 pub const DEFAULT: &str = "~/.local";
+/// In a release, this has a libpmix with the libraries that it needs, and their licences.
+pub const LIBPMIX_FOLDER: &str = "lib/pmishim/pmix";
 
 /// The absolute form of a prefix that a user gave.
 pub fn resolve(given: &Path) -> Result<PathBuf> {
@@ -42,6 +44,10 @@ pub fn of_this_command() -> Option<PathBuf> {
     let command = std::env::current_exe().ok()?;
     let prefix = command.parent()?.parent()?;
     if is_installed(prefix) { Some(prefix.to_owned()) } else { None }
+}
+
+pub fn carried_libpmix_folder() -> Option<PathBuf> {
+    Some(of_this_command()?.join(LIBPMIX_FOLDER)).filter(|folder| folder.is_dir())
 }
 
 /// Where to look for an installation if the user names none.

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::job::Job;
-use super::{Assignment, job_data, variables};
+use super::{Assignment, container_libraries, job_data, variables};
 use crate::model::error::{Error, Result, Status};
 use crate::model::exit::OWN_FAILURE;
 use crate::model::text;
@@ -99,15 +99,17 @@ pub fn start(
     options.rank("pmix.srv.rank", 0);
     options.text("pmix.hname", job.host());
     // libpmix has read the node's topology anyway, and each rank of Open MPI would do so again.
-    options.yes("pmix.srvr.share");
+    if !assignment.are_clients_isolated {
+        options.yes("pmix.srvr.share");
+    }
     let server = Server::start(library.keep(), &job.namespace, &options, handle).map_err(|failure| {
         let said = text::printable(fs::read_to_string(log).unwrap_or_default().trim());
         let message =
             format!("{failure} in {description}. {}\n{said}", resources::shortage_or(LIBRARY_ADVICE));
         Error::failed(message.trim_end().to_owned())
     })?;
-    let registered = server
-        .register(&job_data::describe(job, &assignment.ranks, &clients_folder, &server), job.local_ranks());
+    let registered =
+        server.register(&job_data::describe(job, assignment, &clients_folder, &server), job.local_ranks());
     registered.map_err(|failure| Error::failed(format!("{failure} in {description}")))?;
     Ok((server, description))
 }
@@ -125,6 +127,7 @@ fn first_usable(candidates: &[OsString]) -> Result<(Library, String)> {
 }
 
 fn open(path: &Path) -> Result<(Library, String), String> {
+    container_libraries::load_dependencies(path);
     let library = Library::open(path)?;
     let (Some(version), Some(object)) = (Version::of(&library), library.object_of(c"PMIx_server_init"))
     else {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use super::Assignment;
 use super::job::Job;
 use crate::model::layout::Layout;
 use crate::model::ranks::RankSet;
@@ -16,20 +17,46 @@ pub const MOST_RANKS_DESCRIBED: u32 = 2048;
 /// MPICH cuts a longer mapping, and leaves it without its NUL (`pmix_get_jobattr` in mpir_pmix.inc).
 const MAPPING_LIMIT: usize = 1023;
 
-/// `ranks` are the node's, and `folder` is for their files.
-pub fn describe(job: &Job, ranks: &[RankInfo], folder: &Path, server: &Server) -> InfoList {
+/// `folder` is for the files of the node's ranks.
+pub fn describe(job: &Job, assignment: &Assignment, folder: &Path, server: &Server) -> InfoList {
     let mut data = InfoList::default();
     data.text("pmix.jobid", &job.namespace);
     data.uint32("pmix.job.size", job.size());
     data.uint32("pmix.univ.size", job.universe_size);
     data.uint32("pmix.max.size", job.universe_size);
+    // libpmix gives no data at all if it has none of the last rank (`register_info` in gds_hash.c).
+    let last_rank = job.size() - 1;
+    if !job.is_local(last_rank) && (assignment.are_clients_isolated || job.size() > MOST_RANKS_DESCRIBED) {
+        let mut last = InfoList::default();
+        last.rank("pmix.rank", last_rank);
+        last.rank("pmix.grank", last_rank);
+        data.list("pmix.pdata", last);
+    }
+    if assignment.are_clients_isolated {
+        describe_ranks_apart(&mut data, job, &assignment.ranks);
+        return data;
+    }
     data.text("pmix.tmpdir", folder.as_os_str().as_bytes());
     data.text("pmix.nsdir", folder.as_os_str().as_bytes());
     data.yes("pmix.tdir.rmclean");
-    describe_own_node(&mut data, job, ranks);
+    describe_own_node(&mut data, job, &assignment.ranks);
     describe_other_nodes(&mut data, job);
-    describe_own_ranks(&mut data, job, ranks, server);
+    describe_own_ranks(&mut data, job, &assignment.ranks, server);
     data
+}
+
+/// A client that hears of no neighbours shares no memory with any.
+fn describe_ranks_apart(data: &mut InfoList, job: &Job, ranks: &[RankInfo]) {
+    data.uint32("pmix.local.size", 1);
+    data.text("pmix.anlmap", (0..job.size()).collect::<Layout>().mapping());
+    for (index, rank) in ranks.iter().enumerate() {
+        let mut own = InfoList::default();
+        own.rank("pmix.rank", rank.number);
+        own.uint16("pmix.lrank", 0);
+        own.uint16("pmix.nrank", index as u16);
+        own.uint32("pmix.appnum", rank.appnum.unwrap_or(0));
+        data.list("pmix.pdata", own);
+    }
 }
 
 fn describe_own_node(data: &mut InfoList, job: &Job, ranks: &[RankInfo]) {

@@ -3,6 +3,7 @@
 //! That is a process which the agent starts when a program first connects, and to which it hands each client's
 //! socket. The process turns libpmix's upcalls into requests to the agent.
 
+mod container_libraries;
 mod fences;
 mod gets;
 mod hosting;
@@ -48,6 +49,8 @@ pub struct Assignment {
     /// How many servers the job's earlier programs have had.
     pub generation: u32,
     pub folder: OsString,
+    /// Whether some clients cannot see that, and so can share no memory.
+    pub are_clients_isolated: bool,
     /// The files of the libraries to try, best first.
     pub libraries: Vec<OsString>,
 }

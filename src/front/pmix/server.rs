@@ -17,6 +17,7 @@ use super::{Assignment, ToServer, names, placement, spawn};
 use crate::model::error::{Error, Result};
 use crate::model::exit::OWN_FAILURE;
 use crate::node::scratch;
+use crate::observe::advice::NO_SHARED_MEMORY;
 use crate::protocol::agent::{self, Abort, Caller, FromClient, Function, Interface, Request};
 use crate::sys;
 use crate::sys::channel::Channel;
@@ -57,6 +58,9 @@ fn take_clients(
         .port(assignment.first_client)
         .ok_or_else(|| Error::failed(format!("{library} has opened no port")))?;
     agent.send(&FromClient::Serving { library })?;
+    if assignment.are_clients_isolated && job.local_ranks().len() > 1 && job.is_local(0) {
+        agent.send(&FromClient::Warning { rank: 0, message: NO_SHARED_MEMORY.to_owned() })?;
+    }
 
     let context = Context {
         agent: agent.clone(),

@@ -9,12 +9,15 @@ use crate::sys::task::{self, Status};
 const MOST_PROCESSES: usize = 64;
 /// The children of `pmishim run` that are no part of its program.
 const HELPERS: [&str; 2] = ["signal-probe", "pmishim-agent"];
+/// The processes of containers' runtimes that only wait for the program, and those that serve its files.
+const RUNTIMES: [&str; 5] = ["starter", "starter-suid", "appinit", "sinit", "bwrap"];
+const FILE_SERVERS: [&str; 5] = ["squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs", "gocryptfs"];
 
 pub struct ProcessTree {
     pub pid: u32,
     pub status: Status,
     pub cpu_time: Option<Duration>,
-    /// Whether it is `pmishim run`, which always waits for its program.
+    /// Whether it is `pmishim run` or a container's runtime, which always waits for its program.
     pub is_wrapper: bool,
     /// Oldest first, without the helper.
     pub children: Vec<ProcessTree>,
@@ -36,12 +39,13 @@ impl TreeReader {
         *allowance = allowance.checked_sub(1)?;
         let status = task::status(pid)?;
         let cpu_time = task::cpu_time(pid);
-        let mut process = ProcessTree { pid, status, cpu_time, is_wrapper: false, children: Vec::new() };
+        let is_wrapper = RUNTIMES.contains(&status.name.as_str());
+        let mut process = ProcessTree { pid, status, cpu_time, is_wrapper, children: Vec::new() };
         for child in self.children(pid) {
             let Some(child) = self.process(child, allowance) else { continue };
             if HELPERS.contains(&child.status.name.as_str()) {
                 process.is_wrapper = true;
-            } else {
+            } else if !FILE_SERVERS.contains(&child.status.name.as_str()) {
                 process.children.push(child);
             }
         }

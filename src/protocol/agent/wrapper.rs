@@ -111,6 +111,8 @@ pub struct RankInfo {
     pub appnum: Option<u32>,
     /// The processors that the launcher has given it.
     pub cpus: RankSet,
+    /// Whether it has come by the agent's abstract name, since it does not see the node's folder.
+    pub is_isolated: bool,
     pub is_traced: bool,
     pub value_max: usize,
     pub stall: Option<Duration>,
@@ -124,6 +126,8 @@ pub enum Protocol {
     /// With the files of the libraries that could serve it, best first.
     Pmix {
         libraries: Vec<OsString>,
+        /// Whether it cannot see the agent's folder.
+        is_isolated: bool,
     },
 }
 

@@ -52,7 +52,6 @@ impl Child {
         let signals = SignalQueue::open()?;
         let sibling = Sibling::start(&signals)?;
         let parent = process::getpid();
-        let inherited = inherited.clone();
         // SAFETY: the closure makes only async-signal-safe calls.
         unsafe {
             command.pre_exec(move || {
@@ -60,10 +59,10 @@ impl Child {
                 if process::getppid() != Some(parent) {
                     super::process::exit_now(1);
                 }
-                inherited.restore();
                 Ok(())
             })
         };
+        inherited.restore_before_exec(command);
         let pid = Pid::from_child(&command.spawn()?);
         Ok(Self {
             pid,

@@ -22,6 +22,7 @@ pub struct Job {
     rank_variables: Vec<String>,
     launcher_variables: Vec<String>,
     launcher_options: Vec<String>,
+    slurm_setting: String,
     seconds: u32,
     exclusive: bool,
     launcher_may_hang: bool,
@@ -36,6 +37,7 @@ impl Launcher {
             rank_variables: Vec::new(),
             launcher_variables: Vec::new(),
             launcher_options: Vec::new(),
+            slurm_setting: String::new(),
             seconds: 90,
             exclusive: placement.size() > 32,
             launcher_may_hang: false,
@@ -63,6 +65,11 @@ impl Job {
     pub fn option(mut self, option: &str) -> Self {
         self.launcher_options.push(option.to_owned());
         self
+    }
+
+    /// A line for slurm.conf.
+    pub fn slurm_setting(self, line: &str) -> Self {
+        Self { slurm_setting: line.to_owned(), ..self }
     }
 
     /// For a job so heavy that it would make the others run into their limits.
@@ -178,6 +185,7 @@ impl Job {
         process.env("XDG_CONFIG_HOME", format!("{folder}/config"));
         process.env("OMPI_ALLOW_RUN_AS_ROOT", "1").env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
         process.env("WITH_SLURM_CPUS", self.placement.most_on_a_node().to_string());
+        process.env("WITH_SLURM_CONF", &self.slurm_setting);
         process.stdin(Stdio::null());
         process.stdout(open_to_append(&format!("{folder}/stdout")));
         process.stderr(open_to_append(&format!("{folder}/stderr")));

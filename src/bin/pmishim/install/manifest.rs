@@ -7,14 +7,16 @@ use anyhow::{Context, Result};
 
 use super::{manual, modules};
 use crate::file::Content;
-use crate::library;
 use crate::shell::backslashed;
+use crate::{library, prefix};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PMI_HEADER: &[u8] = include_bytes!("../../../../include/pmi.h");
 const PMI2_HEADER: &[u8] = include_bytes!("../../../../include/pmi2.h");
 const LTRACE_PROTOTYPES: &[u8] = include_bytes!("../../../../ltrace/pmi.conf");
 const LTRACE_SCRIPT: &[u8] = include_bytes!("../../../../ltrace/pmi-ltrace");
+const SLURMS_PLUGIN: &[u8] = include_bytes!(env!("BUILT_PLUGIN_slurm"));
+const FLUXS_PLUGIN: &[u8] = include_bytes!(env!("BUILT_PLUGIN_flux"));
 
 const DATA: u32 = 0o644;
 const EXECUTABLE: u32 = 0o755;
@@ -39,10 +41,20 @@ pub fn entries(prefix: &Path) -> Result<Vec<Entry>> {
         file("include/slurm/pmi.h", PMI_HEADER, DATA),
         file("include/slurm/pmi2.h", PMI2_HEADER, DATA),
         file("lib/pkgconfig/pmishim.pc", pkg_config(prefix).into_bytes(), DATA),
+        file("lib/pmishim/spank_pmishim.so", SLURMS_PLUGIN, EXECUTABLE),
+        file("lib/pmishim/flux_pmishim.so", FLUXS_PLUGIN, EXECUTABLE),
         file("share/pmishim/ltrace/pmi.conf", LTRACE_PROTOTYPES, DATA),
         file("share/pmishim/ltrace/pmi-ltrace", LTRACE_SCRIPT, EXECUTABLE),
         link("bin/pmi-ltrace", "../share/pmishim/ltrace/pmi-ltrace"),
     ]);
+    // A release carries that beside the command.
+    for carried in
+        prefix::carried_libpmix_folder().and_then(|folder| folder.read_dir().ok()).into_iter().flatten()
+    {
+        let carried = carried?;
+        let path = Path::new(prefix::LIBPMIX_FOLDER).join(carried.file_name());
+        entries.push(Entry { path, content: Content::CopyOf { source: carried.path(), mode: DATA } });
+    }
     for (path, text) in modules::files(prefix) {
         entries.push(file(path, text.into_bytes(), DATA));
     }

@@ -17,8 +17,8 @@ use crate::{output, prefix, shell};
 
 /// Install the library, its headers and this command
 ///
-/// Also installs the names libpmi and libpmi2, a pkg-config file, the ltrace files, manual pages and
-/// modulefiles.
+/// Also installs the names libpmi and libpmi2, a pkg-config file, plug-ins for Slurm and Flux, the ltrace files,
+/// manual pages and modulefiles.
 /// With DESTDIR set, the files go under that folder and still name the prefix.
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -3,6 +3,7 @@
 
 mod arrival;
 mod cards;
+mod containers;
 mod environment;
 mod inspection;
 mod mpi_stack;
@@ -12,6 +13,8 @@ mod place;
 mod ports;
 mod relay;
 mod requests;
+mod singletons;
+mod site;
 mod stalls;
 mod wrapper;
 
@@ -42,6 +45,7 @@ use self::offer::{LaunchersServer, Serve};
 pub use self::place::TRY_SUBCOMMAND;
 use self::place::{Place, PlaceOptions};
 use self::ports::{PREFIX_COMES_AFTER_LAUNCHER, Ports};
+pub use self::site::{Task, run_task};
 use self::wrapper::Wrapper;
 
 /// Run a program under any launcher, by serving it PMI or PMIx
@@ -85,6 +89,11 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
         crate::output::warn(&format!("{name} is a launcher. {PREFIX_COMES_AFTER_LAUNCHER}"));
         return OWN_FAILURE;
     }
+    run_as(options, false, inherited)
+}
+
+/// `is_sites` says that a plug-in has put the prefix in, and not the user.
+fn run_as(options: &Options, is_sites: bool, inherited: &Inherited) -> i32 {
     sys::process::use_one_malloc_arena();
     exit_on_panic();
     options.place.apply();
@@ -94,32 +103,47 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     }
     let serve = options.serve.for_command(&options.command);
     let process = &*Box::leak(Box::new(Process::new(settings)));
-    let own_failure = |error: Error| -> ! { fail(process, OWN_FAILURE, &error.message) };
+    let own_failure = |error: Error| -> ! {
+        if is_sites {
+            log::info!("the task runs without pmishim: {error}");
+            site::become_program(Command::new(&options.command[0]).args(&options.command[1..]), inherited);
+        }
+        fail(process, OWN_FAILURE, &error.message)
+    };
     let joining =
         choose_joining(serve, options, &process.observer.settings).unwrap_or_else(|error| own_failure(error));
     process.become_wrapper();
-    if matches!(joining, Joining::AtOnce) && arrival::join(process).is_err() {
-        return OWN_FAILURE;
+    if matches!(joining, Joining::AtOnce)
+        && let Err(error) = arrival::join(process)
+    {
+        return if is_sites { own_failure(error) } else { OWN_FAILURE };
     }
 
     let node = joining.node_before_joining().unwrap_or_else(|error| own_failure(error));
     let wrapper = attach(process, options, joining, node.as_ref()).unwrap_or_else(|error| own_failure(error));
     let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]);
     let mut programs_socket = None;
     if is_left_alone(serve, options, process) {
         environment::prepare_alone(&mut command, wrapper);
+        command.args(&options.command[1..]);
     } else {
         programs_socket =
             open_ways_in(wrapper, serve, &mut command).unwrap_or_else(|error| own_failure(error));
+        containers::finish_command(&mut command, &options.command);
     }
     let started = start_program(process, command, inherited);
     drop(programs_socket);
     let ended = match started {
         Ok(child) => {
             wrapper.clients.lock().push(child.id());
-            let failure = |error| Error::failed(format!("cannot wait for the program: {error}"));
-            child.wait().unwrap_or_else(|error| own_failure(failure(error)))
+            let (program, place) = (child.id(), process.observer.identity.place());
+            // Through `PMI_FD` a client comes unseen.
+            if place.rank == 0 && place.size != Some(1) && serve != Serve::Pmi {
+                _ = sys::thread::spawn("pmishim-looks", move || singletons::watch(wrapper, program));
+            }
+            child.wait().unwrap_or_else(|error| {
+                fail(process, OWN_FAILURE, &format!("cannot wait for the program: {error}"))
+            })
         }
         Err(code) => Ended { status: ExitStatus::from_raw(code << 8), terminated_by: None },
     };
@@ -130,6 +154,9 @@ pub fn run(options: &Options, inherited: &Inherited) -> i32 {
     if ended.status.success() {
         wrapper.withdraw_roots_card();
     }
+    if ended.status.success() && !is_sites {
+        singletons::tell_at_end(wrapper);
+    }
     leave(process, node, has_used_pmi, ending)
 }
 
@@ -137,7 +164,8 @@ fn choose_joining(serve: Serve, options: &Options, settings: &Settings) -> Resul
     if let Some(place) = Place::find(settings)? {
         return Ok(Joining::ByLinks(place));
     }
-    if asks_for_our_server(serve, options, settings) {
+    // A container may not see the files of the launcher's server.
+    if asks_for_our_server(serve, options, settings) || containers::names_a_runtime(&options.command) {
         return Ok(Joining::AtOnce);
     }
     Ok(LaunchersServer::find(settings).map_or(Joining::AtOnce, Joining::UnlessServed))

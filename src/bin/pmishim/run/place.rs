@@ -20,7 +20,7 @@ pub const TRY_SUBCOMMAND: &str = "try-vendor-start";
 const TORCHRUNS_ARRIVAL_LIMIT: Duration = Duration::from_secs(60);
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(600);
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Without a launcher")]
 pub struct PlaceOptions {
     /// This rank's number, from 0 [or PMISHIM_RANK]

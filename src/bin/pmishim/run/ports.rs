@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 
 use pmishim::backend::pmix::Pmix;
 use pmishim::backend::provider::Provider;
@@ -20,9 +21,11 @@ use pmishim::sys::tcp_peers::{self, OwnConnection};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Resource;
 
+use super::containers;
 use super::offer::loaded_library;
 use super::relay::{self, Relay};
 use super::wrapper::Wrapper;
+use crate::prefix;
 
 pub const PREFIX_COMES_AFTER_LAUNCHER: &str = "Put `pmishim run` after the launcher, right before the program: LAUNCHER [OPTIONS] pmishim run -- PROGRAM";
 
@@ -106,7 +109,7 @@ fn admit(
         log::error!("{message}");
         return Ok(());
     }
-    wrapper.clients.lock().extend(pid);
+    wrapper.note_client(pid);
     if let Some(relay) = relay.as_mut().filter(|relay| is_pmix && relay.admits(pid)) {
         wrapper.tell_agent(&FromWrapper::ConnectedToLauncher);
         return relay.start(&client.stream, |news| wrapper.tell_agent(&news));
@@ -120,7 +123,11 @@ fn admit(
     }
     let settings = &wrapper.process.observer.settings;
     let protocol = if is_pmix {
-        Protocol::Pmix { libraries: server_libraries(settings, pid) }
+        let is_isolated = match &wrapper.folder {
+            Some(folder) => pid.is_some_and(|pid| containers::is_hidden_from(pid, folder)),
+            None => true,
+        };
+        Protocol::Pmix { libraries: server_libraries(settings, pid), is_isolated }
     } else {
         Protocol::WireOnPort
     };
@@ -129,7 +136,7 @@ fn admit(
 }
 
 /// The name of the launcher's daemon that has started `client`, if that is not the one that has started us.
-fn inner_launcher(client: u32) -> Option<String> {
+pub fn inner_launcher(client: u32) -> Option<String> {
     for pid in procfs::ancestors_of(client) {
         if pid == std::process::id() {
             return None;
@@ -147,12 +154,17 @@ fn server_libraries(settings: &Settings, client: Option<u32>) -> Vec<OsString> {
     if let Some(chosen) = &settings.pmix_server_library {
         files.push(chosen.clone());
     } else {
-        // A path inside a container means another file here.
-        let client = client
-            .filter(|&pid| procfs::namespace(pid, "mnt") == procfs::namespace(std::process::id(), "mnt"));
-        files.extend(client.and_then(|pid| loaded_library(pid, "libpmix.so")));
+        let clients_own = client.and_then(|pid| Some((pid, loaded_library(pid, "libpmix.so")?)));
+        let is_hosts =
+            |(pid, file): &(u32, PathBuf)| !containers::is_hidden_from(*pid, file) && file.exists();
+        files.extend(clients_own.clone().filter(is_hosts).map(|(_, file)| file));
         let candidates = Pmix.search().map(|search| search.candidates(settings, Pmix.name()));
         files.extend(candidates.into_iter().flatten().map(|candidate| candidate.path));
+        // One from a container may need a newer C library than this host has.
+        files.extend(
+            clients_own.filter(|own| !is_hosts(own)).map(|(pid, file)| containers::seen_by(pid, &file)),
+        );
+        files.extend(prefix::carried_libpmix_folder().map(|folder| folder.join("libpmix.so.2")));
     }
     files.into_iter().map(OsString::from).collect()
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use pmishim::protocol::agent::FromWrapper;
 use pmishim::sys::socket::Socket;
 use pmishim::sys::thread;
 
+use super::containers;
 use super::offer::loaded_library;
 
 /// How long the server's end stays open after the client's.
@@ -50,6 +52,12 @@ impl Relay {
         if launcher::open_mpi::is_orte(launcher::OWN)
             && has_loaded("libopen-pal")
             && !has_loaded("libopen-rte")
+        {
+            return false;
+        }
+        // A client that cannot open the server's files would crash.
+        if let (Some(pid), Some(folder)) = (client, launcher::pmix::store_folder(launcher::OWN))
+            && containers::is_hidden_from(pid, Path::new(&folder))
         {
             return false;
         }

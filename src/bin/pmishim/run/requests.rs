@@ -1,12 +1,15 @@
 //! What the wrapper does for the agent, mostly with its session.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use parking_lot::Mutex;
 use pmishim::backend::{not_published, path_hint};
 use pmishim::model::error::{Error, Result};
 use pmishim::model::job::Spawn;
+use pmishim::model::layout::{Layout, MAPPING_KEY};
 use pmishim::model::record;
+use pmishim::observe::advice::NO_SHARED_MEMORY;
 use pmishim::observe::call::Call;
 use pmishim::protocol::agent::{
     Audience, Host, Interface, MpiCall, NameRequest, NodeFacts, Response, WrapperRequest,
@@ -14,7 +17,7 @@ use pmishim::protocol::agent::{
 use pmishim::session::{Process, Session};
 use pmishim::sys::process;
 
-use super::{cards, inspection, mpi_stack};
+use super::{cards, containers, inspection, mpi_stack};
 
 pub enum Pace {
     /// It needs only the node's folder, or what the session knows already.
@@ -44,6 +47,14 @@ pub fn carry_out(process: &Process, clients: &Mutex<Vec<u32>>, request: WrapperR
             let mut calls = clients.into_iter().map(mpi_stack::find_call);
             Ok(Response::MpiCall(calls.find(|&call| call != MpiCall::NoMpi).unwrap_or_default()))
         }
+        WrapperRequest::JobAttribute { name } if name == MAPPING_KEY && has_own_shared_memory(clients) => {
+            // MPICH would wait for ever for neighbours in its own.
+            let job = &process.session()?.job;
+            if job.rank == 0 && process.session()?.clique().len() > 1 {
+                log::warn!("{NO_SHARED_MEMORY}");
+            }
+            Ok(Response::Value(Some((0..job.size).collect::<Layout>().mapping().into_bytes())))
+        }
         WrapperRequest::Inspect(inspection) => {
             inspection::inspect(&process.observer.finder, inspection).map(Response::NodeAnswer)
         }
@@ -58,6 +69,10 @@ pub fn carry_out(process: &Process, clients: &Mutex<Vec<u32>>, request: WrapperR
         }
         request => carry_out_in_session(process, &*process.session()?, request),
     }
+}
+
+fn has_own_shared_memory(clients: &Mutex<Vec<u32>>) -> bool {
+    clients.lock().last().is_some_and(|&pid| containers::is_hidden_from(pid, Path::new("/dev/shm")))
 }
 
 fn carry_out_in_session(process: &Process, session: &Session, request: WrapperRequest) -> Result<Response> {

@@ -49,6 +49,7 @@ pub struct Wrapper {
     has_offered_roots_card: AtomicBool,
     /// From when a client connects until the agent has taken it on.
     awaits_agent: AtomicBool,
+    has_had_client: AtomicBool,
     stage: Mutex<Stage>,
     /// Until it is in the trace, where it has to follow the program's last calls.
     untraced_ending: Mutex<Option<Ending>>,
@@ -83,6 +84,7 @@ impl Wrapper {
             ender: arrival.job.ender,
             has_offered_roots_card: AtomicBool::new(false),
             awaits_agent: AtomicBool::new(false),
+            has_had_client: AtomicBool::new(false),
             stage: Mutex::default(),
             untraced_ending: Mutex::default(),
             may_leave: Queue::default(),
@@ -110,6 +112,15 @@ impl Wrapper {
             task::kill_child_with_descendants(program);
         }
         has_ended
+    }
+
+    pub fn note_client(&self, pid: Option<u32>) {
+        self.has_had_client.store(true, Ordering::Relaxed);
+        self.clients.lock().extend(pid);
+    }
+
+    pub fn has_had_client(&self) -> bool {
+        self.has_had_client.load(Ordering::Relaxed)
     }
 
     /// If the agent has died, the thread that follows its orders finds out.

@@ -59,7 +59,7 @@ pub fn attach(options: &Options) -> Result<ExitCode> {
 }
 
 fn is_chosen(job: &Job, options: &Options) -> bool {
-    options.job.as_ref().is_none_or(|name| job.label() == name)
+    options.job.as_ref().is_none_or(|name| job.is_named(name))
 }
 
 fn choose<'a>(jobs: &'a [Job], options: &Options) -> Result<(&'a Job, &'a Rank)> {

@@ -66,6 +66,14 @@ impl Job {
         self.name.as_deref().unwrap_or("unnamed")
     }
 
+    /// Slurm's job `5` has the step `5.0`, which its PMIx plug-in calls `slurm.pmix.5.0`.
+    pub fn is_named(&self, name: &str) -> bool {
+        let step = self.label().strip_prefix("slurm.pmix.").unwrap_or(self.label());
+        let is_step_of_it =
+            step.split_once('.').is_some_and(|(job, number)| job == name && number.parse::<u32>().is_ok());
+        self.label() == name || step == name || is_step_of_it
+    }
+
     pub fn rank(&self, number: u32) -> Option<&Rank> {
         self.ranks.iter().find(|rank| rank.rank == number)
     }
