@@ -29,7 +29,7 @@ pub fn has_nothing_else(folder: &Path) -> bool {
         let Ok(entry) = entry else { return false };
         let name = entry.file_name();
         let is_link = library::LINKS.iter().any(|link| name == *link);
-        if !is_link && name != library::SONAME && name != "pkgconfig" {
+        if !is_link && name != library::SONAME && name != "pkgconfig" && name != "pmishim" {
             return false;
         }
     }
