@@ -121,17 +121,31 @@ pub fn wire(bench: &Bench) -> Test {
     compare(&format!("{}; SlurmWire", work.title()), bench.rounds, &contenders)
 }
 
-/// A plain PMIx client, under Slurm's server and under that of `run`.
+const RUN: &[&str] = &[PMISHIM, "run", "--"];
+
+/// Clients behind `run`, against the same work done with the launcher's own service.
 pub fn front(bench: &Bench) -> Test {
     let client = pmix_baseline("libbaseline.so", Vec::new())?;
-    for work in [Work::all_read_all(&[8, 8], 16), Work::barriers(&[3, 2], 100)] {
+    let (exchange, barriers) = (Work::all_read_all(&[8, 8], 16), Work::barriers(&[3, 2], 100));
+    for work in [exchange, barriers] {
         let contenders = [
-            work.by("srun --mpi=pmix", SlurmPmix, &[], &client),
-            work.by("run under --mpi=pmi2", SlurmWire, &[PMISHIM, "run", "--serve", "pmix"], &client),
+            work.by("PMIx, srun --mpi=pmix", SlurmPmix, &[], &client),
+            work.by("PMIx, run under pmi2", SlurmWire, RUN, &client),
+            work.by("PMI-1, run under pmix", SlurmPmix, RUN, LIBRARY),
         ];
-        compare(&format!("a PMIx client, {}", work.title()), bench.rounds, &contenders)?;
+        compare(&work.title(), bench.rounds, &contenders)?;
     }
-    Ok(())
+    let slurms = &baselines(SlurmWire)?[0].1;
+    // This kind of rpath outranks the library path that `run` sets.
+    let folder = system_library("libpmi2.so.0")?.replace("/libpmi2.so.0", "");
+    let flags = format!("-shared -fPIC -O2 -w -lpmi2 -Wl,-rpath,{folder},--disable-new-dtags");
+    let bound = compile("pmi2_baseline", "libpmi2_bound.so", &words(&flags));
+    let contenders = [
+        exchange.by("Slurm's libpmi2", SlurmWire, &[], slurms),
+        exchange.by("the same client behind run", SlurmWire, RUN, slurms),
+        exchange.by("kept on libpmi2, behind run", SlurmWire, &[PMISHIM, "run", "--serve", "pmi"], &bound),
+    ];
+    compare(&format!("a PMI-2 client, {}", exchange.title()), bench.rounds, &contenders)
 }
 
 /// Each ratio is the cost of ten times the keys, ranks or barriers.
@@ -142,11 +156,14 @@ pub fn growth(bench: &Bench) -> Test {
         [Work::barriers(&[8], 200), Work::barriers(&[8], 2000)],
         [Work::barriers(&[3, 2], 50), Work::barriers(&[3, 2], 500)],
     ];
-    for launcher in [OpenMpi4, OpenMpi5, SlurmWire] {
+    for (launcher, prefix) in [(OpenMpi4, &[][..]), (OpenMpi5, &[]), (SlurmWire, &[]), (SlurmPmix, RUN)] {
         for pair in pairs {
-            let contenders = pair.map(|work| work.by(&work.title(), launcher, &[], LIBRARY));
+            let contenders = pair.map(|work| work.by(&work.title(), launcher, prefix, LIBRARY));
             compare(
-                &format!("pmishim at ten times the work; {launcher:?}"),
+                &format!(
+                    "ten times the work; {launcher:?}{}",
+                    if prefix.is_empty() { "" } else { ", behind run" }
+                ),
                 bench.rounds.min(3),
                 &contenders,
             )?;

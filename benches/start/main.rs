@@ -17,7 +17,7 @@ pub struct Bench {
 
 type Section = fn(&Bench) -> Test;
 
-const SECTIONS: [(&str, Section); 13] = [
+const SECTIONS: [(&str, Section); 15] = [
     ("exchange", exchanges::exchange),
     ("tree", exchanges::tree),
     ("barriers", exchanges::barriers),
@@ -26,6 +26,8 @@ const SECTIONS: [(&str, Section); 13] = [
     ("growth", exchanges::growth),
     ("get", one_process::get),
     ("run", starts::run),
+    ("plain-srun", starts::plain_srun),
+    ("idle-task", starts::idle_task),
     ("open-mpi", starts::open_mpi),
     ("preload", one_process::preload),
     ("scale", one_process::scale),

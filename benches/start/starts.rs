@@ -21,7 +21,7 @@ pub fn run(bench: &Bench) -> Test {
     let program = compile("mpi_init", "mpi_init", &pkg_config(&["--cflags", "--libs", "mpich"])?);
     let contender = |name: &str, launcher: Launcher, prefix: &'static [&'static str]| -> Contender<'_> {
         let program = &program;
-        let sample = move || until_mpi_init(&launcher.with(Placement::ONE_NODE), prefix, program);
+        let sample = move || until_mpi_init(&launcher.with(Placement::Blocks(&[8])), prefix, program);
         (name.to_owned(), Box::new(sample))
     };
     let run = &[PMISHIM, "run", "--"];
@@ -34,7 +34,51 @@ pub fn run(bench: &Bench) -> Test {
         contender("run under Open MPI 5", OpenMpi5, run),
         contender("run under Slurm's PMIx", SlurmPmix, run),
     ];
-    compare("MPICH's MPI_Init, 4 ranks", bench.rounds, &contenders)
+    compare("MPICH's MPI_Init, 8 ranks", bench.rounds, &contenders)
+}
+
+/// `PMI_TIME` gives Slurm's libpmi, with four ranks, the delays that it has with a thousand.
+pub fn plain_srun(bench: &Bench) -> Test {
+    let program = with_open_mpi_5("mpi_init")?;
+    let contender = |name: &str, launcher: Launcher, prefix: &'static [&'static str]| -> Contender<'_> {
+        let job = launcher.with(Placement::Blocks(&[2, 2])).env("PMI_TIME", "125000");
+        let (job, program) = (job.env("OMPI_MCA_mpi_yield_when_idle", "1"), &program);
+        (name.to_owned(), Box::new(move || until_mpi_init(&job, prefix, program)))
+    };
+    let contenders = [
+        contender("srun --mpi=pmix", SlurmPmix, &[]),
+        contender("run under plain srun", SlurmLibpmi, &[PMISHIM, "run", "--"]),
+    ];
+    compare("Open MPI 5's MPI_Init, 4 ranks on 2 nodes", bench.rounds, &contenders)
+}
+
+/// The processor time of a task that uses no PMI, with all that it starts.
+pub fn idle_task(bench: &Bench) -> Test {
+    const RUNS: u32 = 20;
+    let program = compile("cpu_time", "cpu_time", &["-O2"]);
+    for job in [Job::alone(), SlurmLibpmi.with(Placement::Blocks(&[16]))] {
+        let contender = |name: &str, command: &'static [&'static str]| -> Contender<'_> {
+            let (job, program, runs) = (&job, &program, RUNS.to_string());
+            let sample = move || {
+                let outcome = job.run(&[&[program, runs.as_str()], command].concat())?;
+                let total: f64 = outcome.stdout.lines().filter_map(|line| line.parse::<f64>().ok()).sum();
+                Ok(outcome.status.success().then_some(total / f64::from(outcome.size * RUNS)))
+            };
+            (name.to_owned(), Box::new(sample))
+        };
+        let contenders = [
+            contender("true", &["true"]),
+            contender("timeout 9 true", &["timeout", "9", "true"]),
+            contender("pmishim --version", &[PMISHIM, "--version"]),
+            contender("run -- true", &[PMISHIM, "run", "--", "true"]),
+        ];
+        compare(
+            "processor time for one task: alone, and then of 16 on a node under plain srun",
+            bench.rounds,
+            &contenders,
+        )?;
+    }
+    Ok(())
 }
 
 pub fn open_mpi(bench: &Bench) -> Test {

@@ -53,7 +53,22 @@ pub trait Objects {
     fn single_reads_worthwhile(&self) -> usize;
 }
 
+/// All that the job has put for one barrier.
+pub enum AllPuts {
+    /// Of two with one key, the later counts.
+    Records(Vec<u8>),
+    Table(Table),
+}
+
+/// Stands for the owners of [`AllPuts`]. As the highest rank, it has the last word on a key that several have put.
+pub const ANY_RANK: u32 = u32::MAX;
+
 pub trait Keys {
+    /// Those of the barrier that has just been passed, if they have come with it.
+    fn take_all_puts(&self) -> Result<Option<AllPuts>> {
+        Ok(None)
+    }
+
     /// The newest value of `key` after `barriers` barriers.
     fn get(&self, key: &[u8], barriers: u32) -> Result<Option<Vec<u8>>>;
 

@@ -1,5 +1,6 @@
 //! Slurm's srun.
 
+use crate::model::layout::Layout;
 use std::fmt;
 use std::process::Command;
 
@@ -130,6 +131,26 @@ pub fn local_size(environment: &Environment) -> Option<u32> {
     Some(environment.variable("SLURM_GTIDS")?.split(',').count() as u32)
 }
 
+/// Where the `size` tasks are, if srun has dealt them out in blocks, as it does unless `--distribution` says otherwise.
+pub fn block_layout(environment: &Environment, size: u32) -> Option<Layout> {
+    let mut counts = Vec::new();
+    // As in `3(x2),1`.
+    for group in environment.variable("SLURM_STEP_TASKS_PER_NODE")?.split(',') {
+        let (count, repeats) = group.trim_end_matches(')').split_once("(x").unwrap_or((group, "1"));
+        let repeats =
+            repeats.parse::<usize>().ok().filter(|repeats| counts.len() + repeats <= size as usize)?;
+        counts.extend(std::iter::repeat_n(count.parse::<u32>().ok()?, repeats));
+    }
+    let is_whole = counts.iter().map(|&count| u64::from(count)).sum::<u64>() == u64::from(size);
+    let is_block = environment.variable("SLURM_DISTRIBUTION").is_none_or(|name| name.starts_with("block"));
+    let is_one_each = counts.len() == size as usize;
+    // The parts of a heterogeneous step may each have their own distribution.
+    if !is_whole || environment.is_set("SLURM_HET_SIZE") || !(is_block || is_one_each) {
+        return None;
+    }
+    Some((0..).zip(counts).flat_map(|(node, count)| std::iter::repeat_n(node, count as usize)).collect())
+}
+
 /// Reads `a,n[1-3,07]`. `None` for a name with several brackets.
 fn expand_host_list(mut list: &str) -> Option<Vec<String>> {
     const MOST_HOSTS: usize = 1 << 17;
@@ -160,6 +181,22 @@ fn expand_host_list(mut list: &str) -> Option<Vec<String>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_blocks_are_read_from_the_variables() {
+        let nodes = |variables: &str, size| {
+            let layout =
+                block_layout(&Environment::with(&format!("SLURM_STEP_TASKS_PER_NODE={variables}")), size)?;
+            Some(Vec::from_iter(layout.node_of_each_rank()))
+        };
+        assert_eq!(nodes("2(x2),1", 5), Some(vec![0, 0, 1, 1, 2]));
+        assert_eq!(nodes("2,1 SLURM_DISTRIBUTION=block:cyclic", 3), Some(vec![0, 0, 1]));
+        assert_eq!(nodes("1(x3) SLURM_DISTRIBUTION=cyclic", 3), Some(vec![0, 1, 2]));
+        for other in ["2,1 SLURM_DISTRIBUTION=cyclic", "2,2", "1(x4000000000)", "2,x", "2,1 SLURM_HET_SIZE=2"]
+        {
+            assert_eq!(nodes(other, 3), None, "{other}");
+        }
+    }
 
     #[test]
     fn slurms_host_lists_are_expanded_or_refused() {

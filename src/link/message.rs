@@ -107,10 +107,11 @@ pub enum Down {
         askers: Vec<Asker>,
         result: Result<HubReply>,
     },
-    /// Every rank has reached it. Each node's `puts` are [records](crate::model::record).
+    /// Every rank has reached it. The `puts` of all nodes are [records](crate::model::record).
     JobBarrier {
         number: u32,
-        puts: Vec<Vec<u8>>,
+        #[serde(with = "serde_bytes")]
+        puts: Vec<u8>,
     },
     Question {
         survey: u64,
@@ -152,6 +153,8 @@ pub struct NodeNews {
     /// Whether each has begun PMI with this agent, or ended for good. Only then is it sure that the agent does not
     /// belong to the tasks' earlier `pmishim run`.
     pub is_committed: bool,
+    /// Whether it will be committed once each has begun PMI, as far as is known.
+    pub will_commit: bool,
     /// Whether one is between init and finalize.
     pub is_in_pmi: bool,
     pub is_running: bool,
@@ -197,6 +200,8 @@ pub struct JobNews {
     pub is_running: bool,
     pub dead: RankSet,
     pub barriers: BarrierCarrier,
+    /// Whether the links will take the barriers over as soon as all ranks have begun, which a barrier needs anyway.
+    pub expects_change: bool,
     pub end: Option<JobEnd>,
 }
 
@@ -225,6 +230,7 @@ pub enum HubRequest {
     JobBarrier {
         number: u32,
         title: String,
+        #[serde(with = "serde_bytes")]
         puts: Vec<u8>,
     },
     /// The reply has the objects of all `members`, in order.

@@ -109,7 +109,7 @@ impl Node {
         self.ranks().unwrap_or_default().partition_point(|&rank| rank < self.rank)
     }
 
-    fn is_alone(&self) -> bool {
+    pub fn is_alone(&self) -> bool {
         self.ranks().is_some_and(|ranks| ranks.len() == 1)
     }
 
@@ -229,6 +229,11 @@ impl Node {
             Some((folder, name)) => shared_work::find_or_claim(folder, &name),
             None => Work::Unshared,
         }
+    }
+
+    /// For a program behind `pmishim run`. Its agent gives out a `name` only once.
+    pub fn share_agents_work(&self, name: &str) -> Work<'_> {
+        self.folder().map_or(Work::Unshared, |folder| shared_work::find_or_claim(folder, name))
     }
 
     pub fn leave(&self, has_passed_a_barrier: bool) {

@@ -26,6 +26,7 @@ pub fn detach(name: &CStr) {
     _ = rustix::thread::set_name(name);
     super::process::use_one_malloc_arena();
     close_inherited_descriptors();
+    super::cpus::allow_all();
     // Each rank of the node takes several descriptors.
     let most_files = process::getrlimit(Resource::Nofile).maximum;
     _ = process::setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });

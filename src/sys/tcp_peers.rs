@@ -7,6 +7,10 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 
 use ::procfs::net::{TcpNetEntry, TcpState};
+use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags};
+use netlink_packet_sock_diag::{AF_INET, IPPROTO_TCP, SockDiagMessage, TCP_ESTABLISHED};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, netlink};
 
 use super::{process, procfs, task};
 
@@ -26,6 +30,16 @@ pub struct OwnConnection {
 pub fn keep_own(streams: &mut Vec<TcpStream>) -> io::Result<Vec<OwnConnection>> {
     check_that_users_differ()?;
     let mut own = Vec::new();
+    for stream in std::mem::take(streams) {
+        match ask_for_other_end(&stream) {
+            Some(end) if end.uid == process::user_id() => {
+                own.push(OwnConnection { stream, inode: end.inode.into() })
+            }
+            Some(_) => {}
+            None => streams.push(stream),
+        }
+    }
+    // That request is served by a module, which a site may have barred. The table takes milliseconds to list.
     for look in 0..MOST_LOOKS {
         if streams.is_empty() {
             break;
@@ -48,6 +62,41 @@ pub fn keep_own(streams: &mut Vec<TcpStream>) -> io::Result<Vec<OwnConnection>> 
         }
     }
     Ok(own)
+}
+
+/// `None` unless it is open.
+fn ask_for_other_end(stream: &TcpStream) -> Option<InetResponseHeader> {
+    const ANY_COOKIE: [u8; 8] = [0xff; 8];
+    let (ours, theirs) = (stream.local_addr().ok()?, stream.peer_addr().ok()?);
+    let socket_id = SocketId {
+        source_address: theirs.ip(),
+        source_port: theirs.port(),
+        destination_address: ours.ip(),
+        destination_port: ours.port(),
+        interface_id: 0,
+        cookie: ANY_COOKIE,
+    };
+    let (extensions, states) = (ExtensionFlags::empty(), StateFlags::all());
+    let request = InetRequest { family: AF_INET, protocol: IPPROTO_TCP, extensions, states, socket_id };
+    let mut message = NetlinkMessage::from(SockDiagMessage::InetRequest(request));
+    message.header.flags = NLM_F_REQUEST;
+    message.finalize();
+    let mut bytes = [0; 1024];
+    message.serialize(&mut bytes[..message.buffer_len()]);
+
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let kernel =
+        net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, Some(netlink::SOCK_DIAG)).ok()?;
+    // Once connected, it takes messages from nobody else.
+    net::connect(&kernel, &netlink::SocketAddrNetlink::new(0, 0)).ok()?;
+    rustix::io::write(&kernel, &bytes[..message.buffer_len()]).ok()?;
+    let length = rustix::io::read(&kernel, &mut bytes).ok()?;
+    match NetlinkMessage::deserialize(&bytes[..length]).ok()?.payload {
+        NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(end)) => {
+            Some(end.header).filter(|end| end.state == TCP_ESTABLISHED && end.inode != 0)
+        }
+        _ => None,
+    }
 }
 
 fn other_end<'a>(stream: &TcpStream, table: &'a [TcpNetEntry]) -> Option<&'a TcpNetEntry> {

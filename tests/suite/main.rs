@@ -46,6 +46,7 @@ mod programs;
 mod properties;
 mod report;
 mod run;
+mod run_costs;
 mod run_faults;
 mod run_limits;
 mod run_open_mpi;

@@ -14,7 +14,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::connection::Connection;
 use self::links::Links;
@@ -35,6 +35,8 @@ use crate::sys::{daemon, process, resources};
 
 /// To the wrapper that has started the agent, and is its parent.
 const FIRST_CONNECTION: ClientId = 1;
+/// A busy PMIx client would wake the agent with each request, and only the time of its last one matters.
+const SIGNALS_PAUSE: Duration = Duration::from_millis(50);
 
 enum Role {
     /// `None` until it has said who it is.
@@ -73,6 +75,7 @@ struct EventLoop {
     wrappers: BTreeMap<u32, Wrapper>,
     is_parent_kept_waiting: bool,
     pmix: PmixServers,
+    signals_paused_until: Duration,
     path: Option<PathBuf>,
     listener: Option<UnixListener>,
     /// For wrappers that do not see that path.
@@ -127,6 +130,7 @@ impl EventLoop {
             wrappers: BTreeMap::new(),
             is_parent_kept_waiting: false,
             pmix: PmixServers::default(),
+            signals_paused_until: Duration::ZERO,
             // Without it each rank gets an agent of its own, which is enough for the wire protocols.
             listener: path.as_deref().and_then(|path| rendezvous::listen(path).ok()),
             abstract_listener: None,
@@ -171,14 +175,17 @@ impl EventLoop {
     fn take_turn(&mut self) -> io::Result<()> {
         let ready = self.wait_for_news();
         self.service.agent.set_time(self.start.elapsed());
-        self.accept_connections()?;
+        if ready.has_caller {
+            self.accept_connections()?;
+        }
         for id in ready.connections {
             self.receive(id)?;
         }
         for source in ready.links {
             self.links.serve(&mut self.service.agent, source);
         }
-        if self.pmix.has_client_spoken() {
+        if ready.has_client_signal && self.pmix.has_client_spoken() {
+            self.signals_paused_until = self.service.agent.now() + SIGNALS_PAUSE;
             self.service.agent.pmix_client_spoke();
         }
         if let Ok(scratch) = &self.scratch {

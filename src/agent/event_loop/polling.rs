@@ -23,6 +23,8 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 pub struct Ready {
     pub connections: Vec<ClientId>,
     pub links: Vec<Source>,
+    pub has_caller: bool,
+    pub has_client_signal: bool,
 }
 
 impl EventLoop {
@@ -44,14 +46,18 @@ impl EventLoop {
             .iter()
             .chain(&self.abstract_listener)
             .chain(self.status_listener.iter().map(|(listener, _)| listener));
-        sockets.extend(listeners.map(|listener| PollFd::new(listener, PollFlags::IN)));
-        sockets.extend(self.pmix.poll_entry());
-
+        let listeners: Vec<_> = listeners.map(|listener| PollFd::new(listener, PollFlags::IN)).collect();
+        let listener_count = listeners.len();
+        sockets.extend(listeners);
         let before = self.start.elapsed();
-        let sleep = self
-            .service
-            .agent
-            .next_deadline()
+        let signals_pause = Some(self.signals_paused_until).filter(|&end| end > before);
+        sockets.extend(self.pmix.poll_entry().filter(|_| signals_pause.is_none()));
+
+        let deadlines = [self.service.agent.next_deadline(), signals_pause];
+        let sleep = deadlines
+            .into_iter()
+            .flatten()
+            .min()
             .map(|deadline| deadline.saturating_sub(before).min(LONGEST_SLEEP));
         _ = rustix::event::poll(
             &mut sockets,
@@ -68,11 +74,13 @@ impl EventLoop {
                 ready.connections.push(id);
             }
         }
-        for (source, has_news) in sources.into_iter().zip(has_news) {
+        for (source, has_news) in sources.into_iter().zip(&mut has_news) {
             if has_news && ready.links.last() != Some(&source) {
                 ready.links.push(source);
             }
         }
+        ready.has_caller = has_news.by_ref().take(listener_count).filter(|&has_news| has_news).count() > 0;
+        ready.has_client_signal = has_news.next() == Some(true);
         ready
     }
 

@@ -25,8 +25,8 @@ struct Waiting {
 pub struct JobBarrier {
     waiting: Waiting,
     number: u32,
-    /// In the order of the askers.
-    puts: Vec<Vec<u8>>,
+    /// Each node's, after its first rank.
+    puts: Vec<(Option<u32>, Vec<u8>)>,
     ranks_entered: u64,
 }
 
@@ -62,10 +62,11 @@ impl Hub {
                 JobBarrier { waiting: self.begin_waiting(title), number, puts: Vec::new(), ranks_entered: 0 }
             }
         };
-        barrier.ranks_entered += self.members.get(asker.member).news.ranks.count();
+        let ranks = &self.members.get(asker.member).news.ranks;
+        barrier.ranks_entered += ranks.count();
         barrier.waiting.askers.push(asker);
         barrier.waiting.size += puts.len();
-        barrier.puts.push(puts);
+        barrier.puts.push((ranks.iter().next(), puts));
         self.job_barrier = Some(barrier);
         self.pass_job_barrier_if_complete();
     }
@@ -90,8 +91,10 @@ impl Hub {
         }
         let Some(JobBarrier { number, mut puts, .. }) = self.job_barrier.take() else { return };
         self.last_job_barrier = number;
-        puts.retain(|puts| !puts.is_empty());
-        self.outbox.push_back((None, Down::JobBarrier { number, puts }));
+        // Of two puts of one key, the same wins in every run.
+        puts.sort_unstable_by_key(|&(first_rank, _)| first_rank);
+        let puts: Vec<Vec<u8>> = puts.into_iter().map(|(_, puts)| puts).collect();
+        self.outbox.push_back((None, Down::JobBarrier { number, puts: puts.concat() }));
     }
 
     fn fail_job_barriers(&mut self, error: Error) {

@@ -55,6 +55,7 @@ pub struct Tally {
     pub come: u64,
     pub begun: u64,
     pub committed: u64,
+    pub will_commit: u64,
     pub done_with_launcher: u64,
     pub nodes_in_pmi: u64,
     pub nodes_running: u64,
@@ -71,6 +72,8 @@ impl Tally {
         self.come = operation(self.come, ranks_if(true).saturating_sub(awaited_again as u64));
         self.begun = operation(self.begun, ranks_if(news.have_all_begun));
         self.committed = operation(self.committed, ranks_if(news.is_committed));
+        let will_commit = news.will_commit && !matches!(member.presence, Presence::Lost(_));
+        self.will_commit = operation(self.will_commit, ranks_if(will_commit));
         self.done_with_launcher = operation(self.done_with_launcher, ranks_if(is_done));
         self.nodes_in_pmi = operation(self.nodes_in_pmi, news.is_in_pmi.into());
         self.nodes_running =
@@ -268,7 +271,7 @@ impl Members {
     }
 
     pub fn last_launchers_barrier(&self) -> u32 {
-        self.all.iter().filter_map(|member| member.news.last_launchers_barrier).max().unwrap_or(1)
+        self.all.iter().filter_map(|member| member.news.last_launchers_barrier).max().unwrap_or(0)
     }
 
     /// In the order of their first ranks.

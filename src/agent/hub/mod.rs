@@ -256,6 +256,8 @@ impl Hub {
             BarrierCarrier::Changing if self.members.lost_host().is_some() => BarrierCarrier::LauncherForGood,
             carrier => carrier,
         };
+        self.news.expects_change =
+            self.news.barriers == BarrierCarrier::Launcher && tally.will_commit == u64::from(self.job_size);
     }
 
     fn end_job_if_doomed(&mut self) {

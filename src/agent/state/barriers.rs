@@ -1,7 +1,7 @@
 //! Barriers of the job and of groups.
 //!
-//! If all members are this agent's, it passes the barrier by itself. The job's first barrier is otherwise the
-//! launcher's, and so are later ones until the agents have agreed that links carry them. Each rank enters the
+//! If all members are this agent's, it passes the barrier by itself. The job's barriers are otherwise the
+//! launcher's until all ranks are known to be behind linked agents, which may be before the first. Each rank enters the
 //! launcher's at once. It cannot wait for the node's other ranks first: they may have no `pmishim run`.
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use crate::model::ranks::RankSet;
 use crate::model::record;
 use crate::model::text::quoted;
 use crate::observe::advice;
-use crate::protocol::agent::{CARD_KEY, Order, Response, StallKind, WrapperRequest, has_died};
+use crate::protocol::agent::{CARD_KEY, Order, Puts, Response, StallKind, WrapperRequest, has_died};
 
 pub struct Barrier {
     among: Among,
@@ -52,6 +52,10 @@ struct Entry {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     JobsPuts,
+    /// The same, with [`Request::Exchange`](crate::protocol::agent::Request::Exchange)'s response.
+    Exchange {
+        size_limit: u32,
+    },
     GroupsPuts,
     Allgather,
 }
@@ -104,7 +108,11 @@ impl Barrier {
 }
 
 impl Agent {
-    pub(super) fn enter_job_barrier(&mut self, caller: &Caller<'_>) -> Result<Option<Response>> {
+    pub(super) fn enter_job_barrier(
+        &mut self,
+        caller: &Caller<'_>,
+        purpose: Purpose,
+    ) -> Result<Option<Response>> {
         self.check_room(caller.rank)?;
         self.end_start_up();
         let rank = self.ranks.get_mut(&caller.rank).expect("the caller is known");
@@ -116,7 +124,7 @@ impl Agent {
         self.enter(
             caller.rank,
             Among::Job { number },
-            Entry { call: caller.call, purpose: Purpose::JobsPuts, object, is_with_launcher: false },
+            Entry { call: caller.call, purpose, object, is_with_launcher: false },
         );
         Ok(None)
     }
@@ -135,7 +143,7 @@ impl Agent {
         if purpose == Purpose::GroupsPuts {
             // The library does the same, and its ranks may be among the members.
             if members.len() == self.job.size as usize && (tag.is_empty() || members.len() == 1) {
-                return self.enter_job_barrier(caller);
+                return self.enter_job_barrier(caller, Purpose::JobsPuts);
             }
             object = self.store.object_for_group(caller.rank, id)?;
         }
@@ -228,7 +236,8 @@ impl Agent {
         match (self.links.job.barriers, self.last_launchers_barrier) {
             (BarrierCarrier::LinksAfter(last), _) if number > last => Some(Carrier::Links(None)),
             _ if number == 1 && awaits_card => None,
-            (BarrierCarrier::Changing, Some(last)) if number > last => None,
+            _ if self.links.is_linked && self.links.job.expects_change => None,
+            (BarrierCarrier::Changing, last) if last.is_none_or(|last| number > last) => None,
             _ => Some(Carrier::Launcher),
         }
     }
@@ -285,13 +294,13 @@ impl Agent {
         self.barriers.iter().position(|barrier| barrier.carrier == Some(Carrier::Links(Some(call))))
     }
 
-    pub(super) fn pass_job_barrier_by_links(&mut self, number: u32, puts: &[Vec<u8>]) {
+    pub(super) fn pass_job_barrier_by_links(&mut self, number: u32, puts: Vec<u8>) {
         let Some(index) = self.barriers.iter().position(|barrier| barrier.number() == Some(number)) else {
             return;
         };
         if let Some(Carrier::Links(Some(request))) = self.barriers[index].carrier {
             self.forget_hub_request(request);
-            self.pass_all(index, puts);
+            self.pass_all(index, &[puts]);
         }
     }
 
@@ -380,16 +389,24 @@ impl Agent {
         let entry = &barrier.entries[&rank];
         match &barrier.among {
             &Among::Job { number } => {
+                let mut puts: Vec<&[u8]> = objects.iter().map(Vec::as_slice).collect();
+                if entry.is_with_launcher {
+                    puts = barrier.entries.values().map(|entry| &entry.object[..]).collect();
+                }
+                let lacks_puts = entry.is_with_launcher && has_outsiders;
                 if !barrier.is_complete {
-                    let mut puts: Vec<&[u8]> = objects.iter().map(Vec::as_slice).collect();
-                    if entry.is_with_launcher {
-                        puts = barrier.entries.values().map(|entry| &entry.object[..]).collect();
-                    }
-                    self.store.complete_barrier(number, &puts, entry.is_with_launcher && has_outsiders)?;
+                    self.store.complete_barrier(number, &puts, lacks_puts)?;
                     barrier.is_complete = true;
                 }
                 self.store.pass_barrier(rank, entry.object.len());
                 self.ranks.get_mut(&rank).expect("a member is known").barriers_passed += 1;
+                match entry.purpose {
+                    Purpose::Exchange { .. } if lacks_puts => return Ok(Response::Puts(Puts::ByKey)),
+                    Purpose::Exchange { size_limit } => {
+                        return Ok(Response::Puts(self.store.offer(&puts, size_limit, self.id)));
+                    }
+                    _ => {}
+                }
             }
             Among::Group { .. } if entry.purpose == Purpose::Allgather => {
                 return Ok(Response::Values(objects.to_vec()));

@@ -186,7 +186,7 @@ impl Agent {
                     }
                     (call, result) => self.hub_replied(call, result),
                 },
-                Down::JobBarrier { number, puts } => self.pass_job_barrier_by_links(number, &puts),
+                Down::JobBarrier { number, puts } => self.pass_job_barrier_by_links(number, puts),
                 Down::Question { survey, question } => self.begin_answer_to_hub(survey, question),
                 Down::FetchRankData { fetch, rank, generation } => {
                     self.actions.push_back(Action::FetchRankData { fetch, rank, generation })
@@ -251,7 +251,7 @@ impl Agent {
         }
         self.offer_card();
         if self.links.is_linked && self.links.job.barriers == BarrierCarrier::Changing {
-            self.last_launchers_barrier.get_or_insert(self.barriers_given_to_launcher.max(1));
+            self.last_launchers_barrier.get_or_insert(self.barriers_given_to_launcher);
         }
         self.update_news();
         let now = self.now;

@@ -10,6 +10,7 @@ mod links;
 mod mpi_calls;
 mod names;
 mod other_jobs;
+mod progress;
 mod ranks;
 mod root_search;
 mod stalls;
@@ -42,8 +43,7 @@ use crate::model::ranks::RankSet;
 use crate::model::text::quoted;
 use crate::observe::advice;
 use crate::protocol::agent::{
-    Host, JobInfo, NameRequest, Order, Progress, RankInfo, Request, Response, Survey, WrapperRequest,
-    has_ended,
+    Host, JobInfo, NameRequest, Order, RankInfo, Request, Response, Survey, WrapperRequest, has_ended,
 };
 
 /// For each rank.
@@ -228,7 +228,7 @@ impl Agent {
             self.leaving_deadline(),
         ];
         for rank in self.ranks.values() {
-            deadlines.push(rank.abort_deadline());
+            deadlines.extend([rank.abort_deadline(), rank.progress_due]);
         }
         for call in self.calls.values() {
             deadlines.push(call.schedule.next_deadline());
@@ -258,6 +258,7 @@ impl Agent {
             self.update_answers(is_stopped);
             self.update_barriers();
             self.update_dead_ranks();
+            self.update_progress();
             self.update_leaving();
             self.update_links();
             self.update_search();
@@ -302,7 +303,11 @@ impl Agent {
                 return self.ask_wrapper(caller, wait, WrapperRequest::Get { key, owner });
             }
             Request::Keys => return self.ask_wrapper(caller, Wait::Keys, WrapperRequest::Keys),
-            Request::Barrier => return self.enter_job_barrier(caller),
+            Request::Barrier => return self.enter_job_barrier(caller, Purpose::JobsPuts),
+            Request::Exchange { size_limit } => {
+                return self.enter_job_barrier(caller, Purpose::Exchange { size_limit });
+            }
+            Request::PutsToShare => return Ok(Some(Response::Puts(self.store.take_puts_to_share()))),
             Request::GroupBarrier { members, tag } => {
                 return self.enter_group_barrier(caller, members, tag, Purpose::GroupsPuts, Vec::new());
             }
@@ -465,21 +470,11 @@ impl Agent {
         found
     }
 
-    /// Brings the rank's status record up to date. That is spared for a short request of the launcher.
-    fn show_progress(&mut self, rank: u32) {
-        let oldest = self.calls.values().find(|call| call.rank == rank && call.is_programs_call());
-        let Some(state) = self.ranks.get_mut(&rank) else { return };
-        state.shown = Progress {
-            call: oldest.map(|call| (call.function.clone(), call.detail.clone())),
-            call_age: oldest.map_or(Duration::ZERO, |call| self.now - call.schedule.since()),
-            barriers_reached: state.barriers_reached,
-            barriers_passed: state.barriers_passed,
-        };
-        let order = Order::Progress(state.shown.clone());
-        self.order(rank, order);
-    }
-
     fn order(&mut self, rank: u32, order: Order) {
+        // The wrapper is woken anyway, and may be about to end.
+        if self.ranks.get(&rank).is_some_and(|rank| rank.progress_due.is_some()) {
+            self.send_progress(rank);
+        }
         self.actions.push_back(Action::Order { rank, order });
     }
 }

@@ -31,6 +31,8 @@ pub struct Rank {
     pub barriers_passed: u32,
     /// What its status record says.
     pub shown: Progress,
+    /// When to bring that up to date.
+    pub progress_due: Option<Duration>,
 }
 
 enum Life {
@@ -76,6 +78,7 @@ impl Rank {
             barriers_reached: 0,
             barriers_passed: 0,
             shown: Progress::default(),
+            progress_due: None,
         }
     }
 
@@ -167,11 +170,13 @@ impl Agent {
             (rank.has_begun() && !rank.is_launchers_client)
                 || (rank.ending().is_some() && !rank.info.may_run_again)
         };
+        let will_commit = |rank: &Rank| is_committed(rank) || (rank.is_running() && !rank.has_begun());
         NodeNews {
             ranks: self.ranks.keys().copied().collect(),
             have_all_begun: self.has_met_whole_node()
                 && ranks().all(|rank| rank.has_begun() || !rank.is_running()),
             is_committed: self.has_met_whole_node() && ranks().all(is_committed),
+            will_commit: self.has_met_whole_node() && ranks().all(will_commit),
             is_in_pmi: self.is_pmi_in_use(),
             is_running: ranks().any(|rank| rank.is_running() || matches!(rank.life, Life::OrderedToEnd)),
             ended: ranks().filter_map(|rank| self.as_ended(rank)).collect(),

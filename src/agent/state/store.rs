@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
+use crate::link::message::AgentId;
 use crate::model::error::{Error, Result};
 use crate::model::group::{GroupId, PutStream, ReceivedPuts};
 use crate::model::record;
+use crate::protocol::agent::{FENCE_KEY_PREFIX, Puts};
 use crate::session::limits::{self, DEAD_PROCESSES_KEY};
 
 type Bytes = Vec<u8>;
@@ -16,6 +18,8 @@ pub struct Store {
     barriers: u32,
     size: u64,
     ranks: HashMap<u32, RankView>,
+    /// All of the latest barrier, until one rank takes them to share with the others.
+    puts_to_share: Option<Bytes>,
 }
 
 #[derive(Default)]
@@ -89,7 +93,7 @@ impl Store {
     /// Every rank has reached barrier `number`. If ranks whose `puts` are not here
     /// `may_have_put`, no older value can be trusted.
     pub fn complete_barrier(&mut self, number: u32, puts: &[&[u8]], may_have_put: bool) -> Result<()> {
-        self.barriers = number;
+        (self.barriers, self.puts_to_share) = (number, None);
         if may_have_put {
             self.values.clear();
             self.size = 0;
@@ -97,10 +101,26 @@ impl Store {
         for object in puts {
             for put in record::read(object) {
                 let (key, value) = put?;
-                self.insert(key.to_vec(), Some(value.to_vec()))?;
+                // The PMIx server takes these whole, and keeps them itself.
+                if !key.starts_with(FENCE_KEY_PREFIX.as_bytes()) {
+                    self.insert(key.to_vec(), Some(value.to_vec()))?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// The whole job's `puts` for the barrier that has just been completed.
+    pub fn offer(&mut self, puts: &[&[u8]], size_limit: u32, agent: AgentId) -> Puts {
+        if puts.iter().map(|object| object.len()).sum::<usize>() <= size_limit as usize {
+            return Puts::Here(puts.concat());
+        }
+        self.puts_to_share.get_or_insert_with(|| puts.concat());
+        Puts::ToShare { name: format!("puts-{agent:x}-{}", self.barriers) }
+    }
+
+    pub fn take_puts_to_share(&mut self) -> Puts {
+        self.puts_to_share.take().map_or(Puts::ByKey, Puts::Here)
     }
 
     /// The rank has come through a barrier that carried `length` bytes of its puts.

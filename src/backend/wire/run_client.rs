@@ -4,16 +4,20 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::connection::Connection;
 use crate::backend::group::GroupBarrier;
-use crate::backend::{Backend, Exchange, Keys, Sink};
+use crate::backend::{ANY_RANK, AllPuts, Backend, Exchange, Keys, Sink};
 use crate::model::error::Result;
 use crate::model::job::{Job, Spawn};
 use crate::model::layout::{Layout, MAPPING_KEY};
 use crate::model::record;
 use crate::node::Node;
+use crate::node::shared_work::Work;
+use crate::node::table::{self, Table, TableWriter};
 use crate::protocol::agent::{
-    Caller, Datum, Function, Interface, NameRequest, NodeFacts, Request, Response, WrapperRequest,
+    Caller, Datum, Function, Interface, NameRequest, NodeFacts, Puts, Request, Response, WrapperRequest,
     is_name_of_card,
 };
 
@@ -23,6 +27,7 @@ pub struct RunClient {
     job: Job,
     node: Arc<Node>,
     facts: NodeFacts,
+    latest_puts: Mutex<Puts>,
 }
 
 impl RunClient {
@@ -41,12 +46,32 @@ impl RunClient {
             facts.folder.clone().map(PathBuf::from),
             facts.session,
         ));
-        Ok(Self { connection, caller, job, node, facts })
+        Ok(Self { connection, caller, job, node, facts, latest_puts: Mutex::new(Puts::ByKey) })
     }
 
     /// `run` traces it as `function` with `args`.
     fn call(&self, function: &str, args: &[(&str, Datum)], request: Request) -> Result<Response> {
         self.caller.call(self.job.rank, traced(function, args), request)
+    }
+
+    /// `None` if the node's ranks cannot share one.
+    fn shared_table(&self, name: &str) -> Result<Option<Table>> {
+        let file = match self.node.share_agents_work(name) {
+            Work::Done(file) => Some(file.into_inner()),
+            Work::Mine(draft) => {
+                let function = Function::untraced("PMI_Barrier");
+                let Puts::Here(records) =
+                    self.caller.call(self.job.rank, function, Request::PutsToShare)?.puts()?
+                else {
+                    return Ok(None);
+                };
+                let mut writer = TableWriter::new(draft);
+                writer.add(ANY_RANK, &records)?;
+                writer.finish()?
+            }
+            Work::Unshared => None,
+        };
+        Ok(file.and_then(|file| Table::open(&file)))
     }
 
     fn about_name(&self, function: &str, args: &[(&str, Datum)], request: NameRequest) -> Result<Response> {
@@ -72,6 +97,15 @@ fn traced(function: &str, args: &[(&str, Datum)]) -> Function {
 }
 
 impl Keys for RunClient {
+    fn take_all_puts(&self) -> Result<Option<AllPuts>> {
+        let puts = std::mem::replace(&mut *self.latest_puts.lock(), Puts::ByKey);
+        Ok(match puts {
+            Puts::Here(records) => Some(AllPuts::Records(records)),
+            Puts::ToShare { name } => self.shared_table(&name)?.map(AllPuts::Table),
+            Puts::ByKey => None,
+        })
+    }
+
     fn get(&self, key: &[u8], _: u32) -> Result<Option<Vec<u8>>> {
         self.call("PMI_KVS_Get", &[("key", key.into())], Request::Get { key: key.to_vec(), owner: None })?
             .value()
@@ -116,17 +150,25 @@ impl Backend for RunClient {
     }
 
     fn barrier(&self, _: u32, object: &[u8], _: Sink<'_>) -> Result<()> {
+        let (mut batch, rank) = (self.caller.batch(), self.job.rank);
         // This rank's session has checked them against the agent's own limits.
         for put in record::read(object) {
             let (key, value) = put?;
-            let function = traced("PMI_KVS_Put", &[("key", key.into()), ("value", value.into())]);
-            self.caller.tell(
-                self.job.rank,
-                function,
-                Request::Put { key: key.to_vec(), value: value.to_vec() },
-            )?;
+            let function = if self.facts.is_traced {
+                traced("PMI_KVS_Put", &[("key", key.into()), ("value", value.into())])
+            } else {
+                Function::untraced("PMI_KVS_Put")
+            };
+            batch.tell(rank, function, Request::Put { key: key.to_vec(), value: value.to_vec() });
         }
-        self.call("PMI_Barrier", &[], Request::Barrier)?;
+        let size_limit = if self.node.is_alone() { u32::MAX } else { table::WORTH_KEEPING as u32 };
+        // The trace can show only the gets that reach the agent.
+        let request = if self.facts.is_traced { Request::Barrier } else { Request::Exchange { size_limit } };
+        let call = batch.start(rank, traced("PMI_Barrier", &[]), request);
+        batch.send()?;
+        if let Response::Puts(puts) = self.caller.finish(call)? {
+            *self.latest_puts.lock() = puts;
+        }
         Ok(())
     }
 

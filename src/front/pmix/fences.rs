@@ -6,8 +6,9 @@ use super::hosting::{Context, status_of};
 use crate::model::error::Result;
 use crate::model::group::GroupId;
 use crate::model::ranks::RankSet;
+use crate::model::record;
 use crate::model::text::{short_hash, stable_hash};
-use crate::protocol::agent::{FromClient, Function, Request, has_ended};
+use crate::protocol::agent::{FENCE_KEY_PREFIX, FromClient, Function, Puts, Request, Response, has_ended};
 use crate::session::missing_contribution;
 use crate::sys::pmix::InfoList;
 use crate::sys::pmix::replies::{DataReply, InfoReply};
@@ -122,14 +123,25 @@ impl Collective {
         if self.members.len() < context.job.size() as usize {
             return Ok(Entered::Leaders);
         }
-        if let (Some(data), true) = (data, self.leaders.len() > 1) {
+        let mut batch = context.agent.batch();
+        let shares_data = data.is_some() && self.leaders.len() > 1;
+        if let (Some(data), true) = (data, shares_data) {
             let put = Request::Put { key: self.node_key(self.own_leader), value: data.clone() };
-            context.call_as_any_rank(self.own_leader, &Function::untraced(&function.name), &put)?;
+            if context.job.keeps_going {
+                context.call_as_any_rank(self.own_leader, &Function::untraced(&function.name), &put)?;
+            } else {
+                batch.tell(self.own_leader, Function::untraced(&function.name), put);
+            }
         }
         let mut calls = Vec::new();
         for &rank in context.job.local_ranks() {
-            calls.push((rank, context.agent.start(rank, function.clone(), Request::Barrier)?));
+            // In a job that keeps going, any of them may be dead.
+            let brings_data = shares_data && (rank == self.own_leader || context.job.keeps_going);
+            let request =
+                if brings_data { Request::Exchange { size_limit: u32::MAX } } else { Request::Barrier };
+            calls.push((rank, batch.start(rank, function.clone(), request)));
         }
+        batch.send()?;
         Ok(Entered::Job(calls))
     }
 
@@ -160,19 +172,28 @@ impl Collective {
         let Entered::Job(calls) = entered else {
             return self.gather(context, function, "", data.unwrap_or_default());
         };
+        let mut puts = None;
         for (rank, call) in calls {
             match context.agent.finish(call) {
+                Ok(Response::Puts(Puts::Here(records))) => puts = Some(records),
                 Err(error) if context.job.keeps_going && error == has_ended(rank) => {}
                 outcome => _ = outcome?,
             }
         }
         let Some(mut all) = data else { return Ok(Vec::new()) };
+        let brought: HashMap<&[u8], &[u8]> =
+            record::read(puts.as_deref().unwrap_or_default()).collect::<Result<_>>()?;
         for &leader in self.leaders.iter().filter(|&&leader| leader != self.own_leader) {
-            let get = Request::Get { key: self.node_key(leader), owner: Some(leader) };
-            match context
-                .call_as_any_rank(self.own_leader, &Function::untraced(&function.name), &get)?
-                .value()?
-            {
+            let key = self.node_key(leader);
+            let theirs = if puts.is_some() {
+                brought.get(&key[..]).map(|theirs| theirs.to_vec())
+            } else {
+                let get = Request::Get { key, owner: Some(leader) };
+                context
+                    .call_as_any_rank(self.own_leader, &Function::untraced(&function.name), &get)?
+                    .value()?
+            };
+            match theirs {
                 Some(theirs) => all.extend(theirs),
                 None if context.job.keeps_going => {}
                 None => return Err(missing_contribution(leader)),
@@ -181,8 +202,7 @@ impl Collective {
         Ok(all)
     }
 
-    /// No user's key begins with a NUL.
     fn node_key(&self, leader: u32) -> Vec<u8> {
-        format!("\0pmix.{}.{leader}", self.name).into_bytes()
+        format!("{FENCE_KEY_PREFIX}{}.{leader}", self.name).into_bytes()
     }
 }

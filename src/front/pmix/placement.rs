@@ -17,10 +17,11 @@ pub fn find_hosts(agent: &Caller, assignment: &Assignment) -> Result<Vec<Host>> 
     let key = |first_rank: u32| format!("\0pmix.host.{}.{first_rank}", assignment.generation).into_bytes();
     let own = Host { name: Some(process::hostname()), ranks: own_ranks.clone() };
     call(Request::Put { key: key(own_ranks[0]), value: agent::encode(&own) })?;
-    let mut barriers = Vec::new();
+    let (mut batch, mut barriers) = (agent.batch(), Vec::new());
     for &rank in own_ranks {
-        barriers.push(agent.start(rank, Function::untraced("PMIx_Init"), Request::Barrier)?);
+        barriers.push(batch.start(rank, Function::untraced("PMIx_Init"), Request::Barrier));
     }
+    batch.send()?;
     for barrier in barriers {
         agent.finish(barrier)?;
     }

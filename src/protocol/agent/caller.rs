@@ -45,17 +45,14 @@ impl Caller {
     }
 
     pub fn call(&self, rank: u32, function: Function, request: Request) -> Result<Response> {
-        self.finish(self.start(rank, function, request)?)
+        let mut batch = self.batch();
+        let id = batch.start(rank, function, request);
+        batch.send()?;
+        self.finish(id)
     }
 
-    /// Returns the id to [`finish`](Self::finish) it with.
-    pub fn start(&self, rank: u32, function: Function, request: Request) -> Result<u64> {
-        let mut state = self.state.lock();
-        state.last_id += 1;
-        let id = state.last_id;
-        drop(state);
-        self.send(&FromClient::Call { id: Some(id), rank, function, request })?;
-        Ok(id)
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { caller: self, bytes: Vec::new() }
     }
 
     pub fn finish(&self, id: u64) -> Result<Response> {
@@ -79,6 +76,33 @@ impl Caller {
             state.reader = Some(reader);
             self.changed.notify_all();
         }
+    }
+}
+
+/// Requests that go in one write, and so wake the agent once.
+pub struct Batch<'a> {
+    caller: &'a Caller,
+    bytes: Vec<u8>,
+}
+
+impl Batch<'_> {
+    /// As [`Caller::tell`].
+    pub fn tell(&mut self, rank: u32, function: Function, request: Request) {
+        self.bytes.extend(super::encode(&FromClient::Call { id: None, rank, function, request }));
+    }
+
+    /// Returns the id to [finish](Caller::finish) it with.
+    pub fn start(&mut self, rank: u32, function: Function, request: Request) -> u64 {
+        let mut state = self.caller.state.lock();
+        state.last_id += 1;
+        let id = state.last_id;
+        drop(state);
+        self.bytes.extend(super::encode(&FromClient::Call { id: Some(id), rank, function, request }));
+        id
+    }
+
+    pub fn send(self) -> Result<()> {
+        self.caller.writer.lock().send_all(&self.bytes).map_err(|error| lost(&error))
     }
 }
 

@@ -18,8 +18,8 @@ use serde::de::DeserializeOwned;
 
 pub use self::caller::Caller;
 pub use self::request::{
-    Abort, Audience, Datum, FromClient, Function, Host, Interface, NameRequest, NodeFacts, Request, Response,
-    ToClient, WrapperRequest, has_died, has_ended,
+    Abort, Audience, Datum, FromClient, Function, Host, Interface, NameRequest, NodeFacts, Puts, Request,
+    Response, ToClient, WrapperRequest, has_died, has_ended,
 };
 pub use self::survey::{Inspection, MpiCall, NodeAnswer, StatusRequest, Survey};
 pub use self::wrapper::{
@@ -37,6 +37,8 @@ pub const VERSION: &str = "3";
 pub const CARD_PREFIX: &str = "pmishim-card";
 /// The root's card in the job's first exchange. No user's key begins with a NUL.
 pub const CARD_KEY: &[u8] = b"\0pmishim-card";
+/// Begins each key that holds a node's data for a PMIx fence.
+pub const FENCE_KEY_PREFIX: &str = "\0fence.";
 const HEADING_LIMIT: usize = 64;
 
 pub fn is_name_of_card(name: &[u8]) -> bool {

@@ -18,6 +18,7 @@ pub enum Request {
     Abort(Abort),
     Put {
         key: Vec<u8>,
+        #[serde(with = "serde_bytes")]
         value: Vec<u8>,
     },
     /// `owner` is a guess at who has put it.
@@ -27,6 +28,12 @@ pub enum Request {
     },
     Keys,
     Barrier,
+    /// A barrier whose response has all that the job has put for it, unless that passes `size_limit`.
+    Exchange {
+        size_limit: u32,
+    },
+    /// Only one rank gets them.
+    PutsToShare,
     /// Afterwards each member can get what the others had put.
     GroupBarrier {
         members: Vec<u32>,
@@ -168,7 +175,8 @@ pub enum Response {
     Done,
     Unserved,
     /// `None` if it is absent.
-    Value(Option<Vec<u8>>),
+    Value(#[serde(with = "serde_bytes")] Option<Vec<u8>>),
+    Puts(Puts),
     Values(Vec<Vec<u8>>),
     /// Empty if the launcher does not say where ranks run.
     Hosts(Vec<Host>),
@@ -177,7 +185,22 @@ pub enum Response {
     NodeAnswer(NodeAnswer),
 }
 
+/// All that the job has put for one barrier.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Puts {
+    /// As [records](crate::model::record). Of two with one key, the later counts.
+    Here(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// One of the node's ranks is to ask for them, and leave them to the others in a file of this `name`.
+    ToShare { name: String },
+    /// Each key must be asked for.
+    ByKey,
+}
+
 impl Response {
+    pub fn puts(self) -> Result<Puts> {
+        if let Self::Puts(puts) = self { Ok(puts) } else { Err(Self::unexpected()) }
+    }
+
     pub fn value(self) -> Result<Option<Vec<u8>>> {
         if let Self::Value(value) = self { Ok(value) } else { Err(Self::unexpected()) }
     }
@@ -220,6 +243,7 @@ pub struct NodeFacts {
     /// How many other `pmishim run` stand between this one and the launcher.
     pub depth: u32,
     pub session: u32,
+    pub is_traced: bool,
     pub lists_every_key: bool,
     pub is_sure_of_absence: bool,
 }
@@ -265,7 +289,7 @@ impl Function {
 pub enum Datum {
     Null,
     Number(i64),
-    Text(Vec<u8>),
+    Text(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 impl From<&[u8]> for Datum {

@@ -18,7 +18,7 @@ use parking_lot::{MappedRwLockReadGuard, Mutex, MutexGuard, RwLock, RwLockReadGu
 use self::asking::Asker;
 use self::store::{Stamp, Store};
 use super::limits::DEAD_PROCESSES_KEY;
-use crate::backend::{Backend, Exchange, Keys, Objects};
+use crate::backend::{ANY_RANK, AllPuts, Backend, Exchange, Keys, Objects};
 use crate::model::error::{Error, Result};
 use crate::model::group::{PutStream, ReceivedPuts};
 use crate::model::{record, text};
@@ -327,16 +327,25 @@ impl Barrier<'_> {
 
     /// Makes the barrier's puts visible.
     pub fn finish(mut self) -> Result<()> {
-        let completed = self.kvs.complete_groups(self.number);
+        let completed = self.kvs.complete_groups(self.number).and_then(|()| self.take_in_puts());
         *self.failure = completed.clone().err();
-        completed?;
+        completed
+    }
+
+    fn take_in_puts(&self) -> Result<()> {
+        let exchange = self.kvs.backend.exchange();
+        let all_puts = if let Exchange::ByKey(keys) = exchange { keys.take_all_puts()? } else { None };
         let mut state = self.kvs.state.write();
         state.completed = self.number;
         state.puts.end_barrier(self.carried);
-        match self.kvs.backend.exchange() {
-            Exchange::Delivered => {}
-            Exchange::ByRank(_) => state.unread.push(self.number),
-            Exchange::ByKey(_) => state.unread = vec![self.number],
+        match (all_puts, exchange) {
+            (Some(AllPuts::Records(records)), _) => {
+                state.merge(Stamp { barrier: self.number, rank: ANY_RANK }, &records)?
+            }
+            (Some(AllPuts::Table(table)), _) => state.store.add_table(self.number, table)?,
+            (None, Exchange::Delivered) => {}
+            (None, Exchange::ByRank(_)) => state.unread.push(self.number),
+            (None, Exchange::ByKey(_)) => state.unread = vec![self.number],
         }
         Ok(())
     }

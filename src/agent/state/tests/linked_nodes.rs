@@ -56,7 +56,7 @@ fn finish(job: &mut Job, ranks: impl IntoIterator<Item = u32>) {
 }
 
 #[test]
-fn the_launcher_carries_the_first_barrier_and_links_the_later_ones() {
+fn links_carry_the_barriers_from_when_they_are_up() {
     for launcher in ALL {
         let mut job = Job::new(launcher, 3, 2).started();
         for round in ["a", "b"] {
@@ -64,9 +64,64 @@ fn the_launcher_carries_the_first_barrier_and_links_the_later_ones() {
             pass_barrier(&mut job);
             assert_eq!(job.ask(2, get("key")), value(round));
         }
-        assert_eq!(job.launchers_barriers, u32::from(launcher != NoPmi), "{launcher:?}");
+        job.sleep(1);
+        assert!(job.launchers_barriers <= u32::from(launcher != NoPmi), "{launcher:?}");
         assert!(job.is_at_rest() && job.orders.is_empty(), "{launcher:?}");
     }
+}
+
+/// The first node enters a barrier before the others have begun PMI.
+fn job_with_an_early_barrier(launcher: Launcher) -> (Job, Vec<Call>) {
+    let mut job = Job::new(launcher, 3, 2);
+    job.arrive(0..3);
+    job.sleep(1);
+    job.init(0..2);
+    let calls = job.barrier(0..2);
+    job.sleep(1);
+    (job, calls)
+}
+
+#[test]
+fn agents_that_have_linked_by_then_spare_the_launcher_the_first_barrier_too() {
+    for launcher in [NameService, FirstHost, ExchangeOnly] {
+        let (mut job, mut calls) = job_with_an_early_barrier(launcher);
+        job.init(2..6);
+        calls.extend(job.barrier(2..6));
+        pass(&mut job, &calls);
+        assert_eq!(job.launchers_barriers, u32::from(launcher == ExchangeOnly), "{launcher:?}");
+    }
+}
+
+#[test]
+fn a_first_barrier_that_awaits_the_links_goes_to_the_launcher_if_one_is_lost() {
+    let (mut job, mut calls) = job_with_an_early_barrier(NameService);
+    job.obstacles.insert(2, DialFailure::Unreachable("no route".into()));
+    job.cut_links(2);
+    job.sleep(0);
+    job.init(2..6);
+    calls.extend(job.barrier(2..6));
+    pass(&mut job, &calls);
+    assert_eq!(job.launchers_barriers, 1);
+}
+
+#[test]
+fn an_exchange_brings_all_puts_or_has_one_rank_share_them() {
+    let mut job = Job::new(FirstHost, 2, 2).started();
+    let mut records = Vec::new();
+    for (rank, text) in [(0, "lower"), (3, "higher")] {
+        job.call(rank, put("key", text));
+        crate::model::record::append(&mut records, b"key", text.as_bytes()).unwrap();
+    }
+    let size = records.len() as u32;
+    let calls = [(3, size), (2, size), (1, size - 1), (0, size - 1)]
+        .map(|(rank, size_limit)| job.call(rank, Request::Exchange { size_limit }));
+    pass(&mut job, &calls);
+    let puts = calls.map(|call| job.response(call).unwrap().clone().unwrap().puts().unwrap());
+    assert_eq!(puts[0], Puts::Here(records.clone()));
+    assert!(matches!(puts[2], Puts::ToShare { .. }) && puts[2] == puts[3]);
+    assert_eq!(job.ask(0, Request::PutsToShare), Ok(Response::Puts(Puts::Here(records))));
+    assert_eq!(job.ask(1, Request::PutsToShare), Ok(Response::Puts(Puts::ByKey)));
+    assert_eq!(job.ask(1, get("key")), value("higher"));
 }
 
 /// Each rank runs ahead as far as it can, while the agents link and agree.
@@ -320,6 +375,7 @@ fn a_link_that_breaks_while_idle_is_made_again() {
     job.sleep(6);
     let last = job.call(2, Request::Barrier);
     pass(&mut job, &[early[0], early[1], last]);
+    job.sleep(1);
     assert!(job.is_at_rest() && job.orders.is_empty());
 }
 

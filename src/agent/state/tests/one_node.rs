@@ -203,6 +203,7 @@ fn a_job_of_one_node_never_asks_the_launcher() {
     }
     node.put(0, "key", "c");
     assert_eq!(node.sees(1, "key").unwrap(), "b");
+    node.sleep(1);
     assert_eq!(node.agent.next_deadline(), None);
 }
 
@@ -350,6 +351,7 @@ fn each_stall_is_told_once_a_round_and_names_the_late_rank() {
                     if let Order::StallEnded { succeeded, .. } = order { Some(succeeded) } else { None }
                 },
             );
+        node.sleep(1);
         assert_eq!((ends, node.agent.next_deadline()), (vec![true], None), "{case}");
     }
 }

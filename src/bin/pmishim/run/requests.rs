@@ -100,7 +100,7 @@ fn carry_out_in_session(process: &Process, session: &Session, request: WrapperRe
             session.node_attribute(call, &name, false).map(Response::Value)
         }
         WrapperRequest::JobAttribute { name } => session.job_attribute(call, &name).map(Response::Value),
-        WrapperRequest::NodeFacts => Ok(Response::NodeFacts(node_facts(session))),
+        WrapperRequest::NodeFacts => Ok(Response::NodeFacts(node_facts(process, session))),
         WrapperRequest::Mapping => {
             Ok(Response::Value(session.layout(call)?.map(|layout| layout.mapping().into_bytes())))
         }
@@ -163,8 +163,9 @@ fn allgather(
     Ok(Response::Values(objects.into_values().collect()))
 }
 
-fn node_facts(session: &Session) -> NodeFacts {
+fn node_facts(process: &Process, session: &Session) -> NodeFacts {
     NodeFacts {
+        is_traced: process.observer.tracer.is_on(),
         job: session.job.name.clone(),
         ranks: session.node.ranks().map(Vec::from),
         folder: session.node.folder_path().map(|path| path.into()),
