@@ -63,7 +63,7 @@ extern "C" fn adopt_slurms_release() {
     let (year, month) = match interface {
         ..=38 => (22, 5),
         39 => (23, 2),
-        _ => (23 + (interface - 39) / 2, if interface % 2 == 0 { 11 } else { 5 }),
+        _ => (23 + (interface - 39) / 2, if interface.is_multiple_of(2) { 11 } else { 5 }),
     };
     plugin_version.store(year << 16 | month << 8, Ordering::Relaxed);
 }

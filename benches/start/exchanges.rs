@@ -130,6 +130,8 @@ pub fn front(bench: &Bench) -> Test {
     for work in [exchange, barriers] {
         let contenders = [
             work.by("PMIx, srun --mpi=pmix", SlurmPmix, &[], &client),
+            // The only store that the server of `run` uses.
+            work.by("the same with gds=hash", SlurmPmix, &["env", "PMIX_MCA_gds=hash"], &client),
             work.by("PMIx, run under pmi2", SlurmWire, RUN, &client),
             work.by("PMI-1, run under pmix", SlurmPmix, RUN, LIBRARY),
         ];

@@ -17,7 +17,7 @@ pub struct Bench {
 
 type Section = fn(&Bench) -> Test;
 
-const SECTIONS: [(&str, Section); 15] = [
+const SECTIONS: [(&str, Section); 16] = [
     ("exchange", exchanges::exchange),
     ("tree", exchanges::tree),
     ("barriers", exchanges::barriers),
@@ -27,6 +27,7 @@ const SECTIONS: [(&str, Section); 15] = [
     ("get", one_process::get),
     ("run", starts::run),
     ("plain-srun", starts::plain_srun),
+    ("application", starts::application),
     ("idle-task", starts::idle_task),
     ("open-mpi", starts::open_mpi),
     ("preload", one_process::preload),

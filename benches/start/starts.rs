@@ -52,6 +52,24 @@ pub fn plain_srun(bench: &Bench) -> Test {
     compare("Open MPI 5's MPI_Init, 4 ranks on 2 nodes", bench.rounds, &contenders)
 }
 
+/// Python with mpi4py, until its first collective is over.
+pub fn application(bench: &Bench) -> Test {
+    const PROGRAM: &str = "from mpi4py import MPI; import time; MPI.COMM_WORLD.allreduce(1); \
+        print(f'{time.time_ns()} of {MPI.COMM_WORLD.size}\\n', end='')";
+    let python = harness::dependency("mpi4py-ompi/bin/python")?;
+    let contender = |name: &str, launcher: Launcher, prefix: &[&'static str]| -> Contender<'_> {
+        let job = launcher.with(Placement::Blocks(&[32; 4])).time_limit(300).env("OMPI_MCA_pml", "ob1");
+        let job = job.env("OMPI_MCA_mpi_yield_when_idle", "1");
+        let prefix = [prefix, &[&python, "-c"]].concat();
+        (name.to_owned(), Box::new(move || until_mpi_init(&job, &prefix, PROGRAM)))
+    };
+    let contenders = [
+        contender("srun --mpi=pmix", SlurmPmix, &[]),
+        contender("run under plain srun", SlurmLibpmi, &[PMISHIM, "run", "--"]),
+    ];
+    compare("mpi4py on Open MPI 5, 128 ranks on 4 nodes", bench.rounds.min(3), &contenders)
+}
+
 /// The processor time of a task that uses no PMI, with all that it starts.
 pub fn idle_task(bench: &Bench) -> Test {
     const RUNS: u32 = 20;

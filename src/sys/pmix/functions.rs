@@ -55,6 +55,7 @@ macro_rules! functions {
             $(
                 /// # Safety
                 /// The arguments must be as PMIx's header demands.
+                #[allow(clippy::too_many_arguments, reason = "the signatures are libpmix's")]
                 unsafe fn $name(&self, $($argument: $type),*) -> $crate::sys::pmix::functions::Status {
                     let code = match self.$name {
                         // SAFETY: the caller's promise.
