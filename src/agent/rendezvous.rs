@@ -72,10 +72,8 @@ pub fn attach(path: Option<&Path>, arrival: &Arrival) -> Result<Attachment> {
         let name = path.and_then(abstract_name);
         let listener = name.as_ref().and_then(|name| UnixListener::bind_addr(name).ok());
         if let Some(stream) = name.filter(|_| listener.is_none()).and_then(connect_to_own) {
-            let mut arrival = arrival.clone();
-            arrival.rank.is_isolated = true;
-            match greet(stream, &arrival) {
-                Some(attachment) => return Ok(Attachment { folder: None, ..attachment }),
+            match greet(stream, arrival) {
+                Some(attachment) => return Ok(attachment),
                 None => continue,
             }
         }

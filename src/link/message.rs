@@ -220,7 +220,8 @@ pub enum BarrierCarrier {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobEnd {
     pub code: i32,
-    pub rank: u32,
+    /// `None` if the cause lies with no rank that is still there.
+    pub rank: Option<u32>,
     pub host: String,
 }
 

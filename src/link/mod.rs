@@ -1,4 +1,4 @@
-//! Links: the TCP connections between agents, and how one is made. `docs/links.md` says what they are for.
+//! Links: the TCP connections between agents, and how one is made. `docs/site.md` says what they are for.
 
 mod card;
 mod dial;

@@ -1,4 +1,4 @@
-//! Named workarounds for faults in other software. `docs/workarounds.md` has the same table in words.
+//! Named workarounds for faults in other software. `docs/settings.md` has the same table in words.
 
 use crate::launcher;
 use crate::sys::environment::Override;

@@ -1,4 +1,4 @@
-//! The table of `docs/mpi-features.md`, from `tests/c/mpi_features.c`. Every job is on two nodes.
+//! What `docs/starting.md` says of sessions, names and spawning, from `tests/c/mpi_features.c`. Every job is on two nodes.
 
 use crate::harness::Launcher::{self, *};
 use crate::harness::{
@@ -171,7 +171,11 @@ tests!(
     fn a_group_that_cannot_meet_ends_the_job() {
         let program = client("wire_groups");
         let job = Job::alone().time_limit(30);
-        job.run(&[PMISHIM, "run", &program, "0,7:1"])?.exits(1).says("a barrier failed: a group must hold");
-        job.run(&[PMISHIM, "run", &program, "0,x"])?.exits(125).says("which is no group with a tag");
+        job.run(&[PMISHIM, "run", "--appnum=0", &program, "0,7:1"])?
+            .exits(1)
+            .says("a barrier failed: a group must hold");
+        job.run(&[PMISHIM, "run", "--appnum=0", &program, "0,x"])?
+            .exits(125)
+            .says("which is no group with a tag");
     }
 );

@@ -1,4 +1,4 @@
-//! Every MPI under every launcher, with the prefix and nothing else. `docs/clients.md` has the table.
+//! Every MPI under every launcher, with the prefix and nothing else. `docs/starting.md` has the table.
 
 use crate::harness::Launcher::{self, *};
 use crate::harness::{Job, Outcome, PMISHIM, Placement, Test};

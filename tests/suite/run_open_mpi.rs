@@ -171,9 +171,12 @@ tests!(
         let too_old = dependency("ompi402/lib/openmpi/mca_pmix_pmix3x.so")?;
         for library in ["/nonexistent/libpmix.so", &too_old] {
             let job = job(None, TWO).env("PMISHIM_PMIX_SERVER_LIBRARY", library);
-            let outcome = job.run(&[PMISHIM, "run", &program])?;
+            let outcome = job.run(&[PMISHIM, "run", "--appnum=0", &program])?;
             outcome.exits(125).says("Set PMISHIM_PMIX_SERVER_LIBRARY").says(library).never("rank 0 of");
-            job.run(&[PMISHIM, "run", &built_with("mpich5")?])?.exits(0).prints("rank 0 of 1").is_quiet();
+            job.run(&[PMISHIM, "run", "--appnum=0", &built_with("mpich5")?])?
+                .exits(0)
+                .prints("rank 0 of 1")
+                .is_quiet();
         }
     }
 );

@@ -118,10 +118,7 @@ impl EventLoop {
         const MESSAGE: &str = "this rank's container has a /dev/shm of its own, in which MPICH waits for ever for its \
             neighbours. Give it the host's, or put `pmishim run` before the container's runtime";
         let agent = &self.service.agent;
-        let is_isolated = |rank: &u32| agent.rank(*rank).is_some_and(|info| info.is_isolated);
-        if agent.job().linking.node_number == 0
-            && agent.job().local_ranks.iter().copied().find(is_isolated) == Some(rank)
-        {
+        if agent.job().linking.node_number == 0 && agent.isolated_rank() == Some(rank) {
             self.send_order(rank, &Order::Log { is_warning: true, message: MESSAGE.to_owned() });
         }
     }

@@ -138,7 +138,7 @@ impl PmixServers {
             first_client: client.rank,
             generation: client.generation,
             folder: folder.into(),
-            are_clients_isolated: client.is_isolated || agent.is_any_rank_isolated(),
+            are_clients_isolated: client.is_isolated || agent.isolated_rank().is_some(),
             libraries: client.libraries.clone(),
         };
         let (control, its_control) = UnixStream::pair()?;

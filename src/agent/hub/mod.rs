@@ -18,7 +18,7 @@ use self::surveys::{Holder, OpenSurvey};
 pub use self::surveys::{status_of_ended, time_to_answer};
 use crate::link::Card;
 use crate::link::message::{
-    AgentId, Asker, BarrierCarrier, Down, EndedRank, HubReply, HubRequest, JobNews, MemberId, Refusal,
+    AgentId, Asker, BarrierCarrier, Down, EndedRank, HubReply, HubRequest, JobNews, MemberId, ROOT, Refusal,
     Subject, Up,
 };
 use crate::model::error::{Error, Result};
@@ -139,6 +139,12 @@ impl Hub {
                     let why =
                         format!("it serves another job of this name, which has {} ranks", self.job_size);
                     return self.send(member, Down::Refused(Refusal { why, is_passing: false }));
+                }
+                let root = &self.members.get(ROOT).news;
+                if root.has_passed_a_barrier && !root.is_running && !news.has_passed_a_barrier {
+                    // This root would stay for that agent, and keep its own task from going on to meet it.
+                    let why = "it serves the tasks' earlier program".to_owned();
+                    return self.send(member, Down::Refused(Refusal { why, is_passing: true }));
                 }
                 match self.members.join(member, host, card, news, self.job_size) {
                     Ok(()) => self.welcome(member),

@@ -63,7 +63,7 @@ impl Agent {
         }
     }
 
-    pub(super) fn note_end_of_job(&mut self, rank: u32, code: i32) {
+    pub(super) fn note_end_of_job(&mut self, rank: Option<u32>, code: i32) {
         if !std::mem::replace(&mut self.is_ending, true) {
             self.stay_for(STAY_AFTER_END);
             self.leaving.own_end = Some(JobEnd { code, rank, host: self.host.clone() });
@@ -164,7 +164,8 @@ impl Agent {
         let mut message = None;
         if !std::mem::replace(&mut self.is_ending, true) {
             self.stay_for(STAY_AFTER_END);
-            let words = format!("rank {} on {} has ended it", end.rank, end.host);
+            let who = end.rank.map_or("the node".to_owned(), |rank| format!("rank {rank} on"));
+            let words = format!("{who} {} has ended it", end.host);
             // A launcher's output has the guilty rank's own words.
             let is_told = self.job.ender == Ender::Agents && self.job.linking.node_number < NODES_THAT_TELL;
             message = Some(words).filter(|_| is_told);

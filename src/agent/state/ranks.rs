@@ -10,10 +10,14 @@ use crate::model::error::{Error, Status};
 use crate::model::exit::OWN_FAILURE;
 use crate::model::ranks::RankSet;
 use crate::observe::advice;
-use crate::protocol::agent::{Abort, Arrival, Ending, Host, MpiCall, Order, Progress, RankInfo, Stage};
+use crate::protocol::agent::{
+    Abort, Arrival, Ending, Host, Interface, MpiCall, Order, Progress, RankInfo, Stage,
+};
 
 /// How long an abort waits for the program's status. The client exits at once, but a script may go on.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
+/// Open MPI aborts when it loses a connection, and may notice a peer's death sooner than that rank's wrapper does.
+const TIME_FOR_A_PEERS_DEATH: Duration = Duration::from_millis(250);
 /// When a rank vanishes, its own status or its launcher may tell more than we can.
 const TIME_FOR_A_BETTER_CAUSE: Duration = Duration::from_secs(1);
 
@@ -37,7 +41,7 @@ pub struct Rank {
 
 enum Life {
     Running,
-    /// The program's exit status is to be the abort's code.
+    /// The program's exit status is to be the abort's code, if it has given none.
     Aborting {
         abort: Abort,
         deadline: Duration,
@@ -256,8 +260,10 @@ impl Agent {
             && (self.job.linking.replaces_launcher() || self.ranks.values().all(is_known))
     }
 
-    pub fn is_any_rank_isolated(&self) -> bool {
-        self.ranks.values().any(|rank| rank.info.is_isolated)
+    /// The first that has another /dev/shm than the node's first rank, as in a container of its own.
+    pub fn isolated_rank(&self) -> Option<u32> {
+        let first = &self.ranks.values().next()?.info;
+        Some(self.ranks.values().find(|rank| rank.info.shared_memory != first.shared_memory)?.info.number)
     }
 
     pub fn stage(&self, rank: u32) -> Stage {
@@ -338,17 +344,20 @@ impl Agent {
     }
 
     pub(super) fn abort(&mut self, rank: u32, abort: Abort) {
-        if abort.code.is_some() {
+        let mut time = EXIT_LIMIT;
+        if abort.interface == Interface::Pmix && self.job.size > 1 {
+            time = TIME_FOR_A_PEERS_DEATH;
+        } else if abort.code.is_some() {
             return self.hand_over(rank, Order::Abort(abort));
         }
         let life = &mut self.ranks.get_mut(&rank).expect("the caller is known").life;
         if matches!(life, Life::Running) {
-            *life = Life::Aborting { abort, deadline: self.now + EXIT_LIMIT };
+            *life = Life::Aborting { abort, deadline: self.now + time };
         }
     }
 
     fn complete_abort(&mut self, rank: u32, mut abort: Abort, status: i32) {
-        abort.code = Some(if status == 0 && !abort.may_succeed { 1 } else { status });
+        abort.code.get_or_insert(if status == 0 && !abort.may_succeed { 1 } else { status });
         self.hand_over(rank, Order::Abort(abort));
     }
 
@@ -467,13 +476,13 @@ impl Agent {
             !self.is_ending && !self.ranks.values().any(Rank::has_wrapper) && self.has_outsiders();
         if let (true, Some(failure)) = (is_unaided, &self.pending_failure) {
             self.actions.push_back(Action::EndJobUnaided { rank: number, message: failure.message.clone() });
-            self.note_end_of_job(number, OWN_FAILURE);
+            self.note_end_of_job(Some(number), OWN_FAILURE);
         }
     }
 
     /// For a cause of the wrapper's own.
     pub fn wrapper_ends_job(&mut self, rank: u32, code: i32) {
-        self.note_end_of_job(rank, code);
+        self.note_end_of_job(Some(rank), code);
         self.set_life(rank, Life::Gone);
     }
 
@@ -511,7 +520,9 @@ impl Agent {
     /// Only the first cause is told.
     pub fn end_job(&mut self, code: i32, message: Option<String>) {
         if let (false, Some(rank)) = (self.is_ending, self.ranks.values().find(|rank| rank.has_wrapper())) {
-            self.hand_over(rank.info.number, Order::EndJob { code, message });
+            let rank = rank.info.number;
+            self.note_end_of_job(None, code);
+            self.hand_over(rank, Order::EndJob { code, message });
         }
     }
 
@@ -528,7 +539,7 @@ impl Agent {
             Order::EndJob { code, .. } | Order::Abort(Abort { code: Some(code), .. }) => *code,
             _ => OWN_FAILURE,
         };
-        self.note_end_of_job(rank, code);
+        self.note_end_of_job(Some(rank), code);
         self.set_life(rank, Life::OrderedToEnd);
         self.order(rank, order);
     }

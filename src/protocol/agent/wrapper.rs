@@ -111,8 +111,8 @@ pub struct RankInfo {
     pub appnum: Option<u32>,
     /// The processors that the launcher has given it.
     pub cpus: RankSet,
-    /// Whether it has come by the agent's abstract name, since it does not see the node's folder.
-    pub is_isolated: bool,
+    /// The device of the wrapper's /dev/shm.
+    pub shared_memory: u64,
     pub is_traced: bool,
     pub value_max: usize,
     pub stall: Option<Duration>,

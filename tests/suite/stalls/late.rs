@@ -170,7 +170,7 @@ fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
                 outcome.stderr.lines().filter(|line| line.contains("aborting the job")).collect();
             let names_it = |line: &&str| {
                 line.contains(&format!("with code {code}:"))
-                    && ["[3/5 n1]", "of rank 3 ", "rank 3 on n1 has ended it"]
+                    && ["[3/5 n1]", "of rank 3 ", "rank 3 on n1 has ended it", "the node n1 has ended it"]
                         .iter()
                         .any(|words| line.contains(words))
             };

@@ -3,6 +3,7 @@
 use super::exit;
 use super::simulation::Job;
 use super::simulation::Launcher::{self, *};
+use crate::link::DialFailure;
 use crate::protocol::agent::Request;
 
 fn scripted(launcher: Launcher, nodes: usize) -> Job {
@@ -80,4 +81,23 @@ fn without_a_launcher_a_rank_that_never_uses_pmi_cannot_hold_the_others_for_ever
     job.call(0, Request::Barrier);
     job.sleep(1);
     assert!(endings(&mut job)[0].contains("rank 1 ended (exit status: 0) without entering F #1"));
+}
+
+#[test]
+fn a_root_that_is_done_does_not_stay_for_a_quicker_nodes_next_run() {
+    let mut job = Job::new(FirstHost, 2, 1);
+    job.has_scripts = true;
+    job.obstacles.insert(1, DialFailure::Unreachable("slow".into()));
+    job.arrive(0..2);
+    job.init(0..2);
+    job.barrier(0..2);
+    job.sleep(0);
+    job.call(0, Request::Finalize);
+    job.end(0, exit(0));
+    job.call(1, Request::Finalize);
+    job.run_again(1, exit(0), 0);
+    job.obstacles.clear();
+    job.init([1]);
+    job.sleep(30);
+    assert!(job.verdicts().contains(&"0 leaves".to_owned()));
 }

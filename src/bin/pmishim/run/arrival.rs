@@ -117,6 +117,7 @@ pub fn describe(process: &Process, facts: &Facts) -> Arrival {
     let mut rank = RankInfo {
         may_run_again: !launcher::is_whole_task(),
         cpus: sys::cpus::allowed(),
+        shared_memory: rustix::fs::stat("/dev/shm").map_or(0, |folder| folder.st_dev),
         is_traced: observer.tracer.is_on(),
         value_max: settings.value_max,
         stall: settings.stall,

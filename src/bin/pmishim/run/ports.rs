@@ -4,9 +4,11 @@
 //! to it, so nothing is read or passed on before the kernel has said whose connection it is.
 
 use std::ffi::OsString;
+use std::fs::DirBuilder;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use pmishim::backend::pmix::Pmix;
@@ -123,10 +125,14 @@ fn admit(
     }
     let settings = &wrapper.process.observer.settings;
     let protocol = if is_pmix {
-        let is_isolated = match &wrapper.folder {
-            Some(folder) => pid.is_some_and(|pid| containers::is_hidden_from(pid, folder)),
-            None => true,
-        };
+        let mut is_isolated = wrapper.folder.is_none();
+        if let (Some(folder), Some(pid)) = (&wrapper.folder, pid)
+            && containers::is_hidden_from(pid, folder)
+        {
+            // Open MPI has been told to keep its files there.
+            _ = DirBuilder::new().mode(0o700).create(containers::seen_by(pid, folder));
+            is_isolated = true;
+        }
         Protocol::Pmix { libraries: server_libraries(settings, pid), is_isolated }
     } else {
         Protocol::WireOnPort

@@ -38,7 +38,7 @@ const TIME_BEFORE_LAUNCHER: Duration = Duration::from_secs(2);
 pub struct Wrapper {
     pub process: &'static Process,
     pub facts: Facts,
-    /// The agent's, for the files of the program's MPI.
+    /// The agent's, for the files of the program's MPI. A container may hide it.
     pub folder: Option<PathBuf>,
     /// The program, and the processes that have connected.
     pub clients: Mutex<Vec<u32>>,
@@ -76,7 +76,7 @@ impl Wrapper {
         let wrapper = Self {
             process,
             facts,
-            folder: folder.map(PathBuf::from),
+            folder: folder.map(PathBuf::from).filter(|folder| folder.exists()),
             clients: Mutex::default(),
             agent: Mutex::new(socket),
             placement: Queue::default(),
