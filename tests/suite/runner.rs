@@ -43,7 +43,7 @@ fn thread_count() -> usize {
     match std::env::var("RUST_TEST_THREADS") {
         Ok(count) => count.parse().expect("RUST_TEST_THREADS is a number"),
         // Many tests only wait for a stall report or a timeout.
-        Err(_) => std::thread::available_parallelism().unwrap().get() + 1,
+        Err(_) => std::thread::available_parallelism().unwrap().get() * 2,
     }
 }
 
