@@ -49,10 +49,13 @@ pub fn finish_command(program: &mut Command, words: &[OsString]) {
     }
     // What leads to a launcher's own PMIx server, where the program keeps that.
     let is_decided = |name: &OsStr| program.get_envs().any(|(decided, _)| decided == name);
-    variables.extend(
-        std::env::vars_os()
-            .filter(|(name, _)| launcher::is_pmix_contact(&name.to_string_lossy()) && !is_decided(name)),
-    );
+    for (name, value) in std::env::vars_os() {
+        if launcher::is_pmix_contact(&name.to_string_lossy()) && !is_decided(&name) {
+            // The other stores are files, which a container may hide.
+            let value = if name == "PMIX_GDS_MODULE" { "hash".into() } else { value };
+            variables.push((name, value));
+        }
+    }
     for (name, value) in SETTINGS {
         variables.push((name.into(), std::env::var_os(name).unwrap_or(value.into())));
     }
