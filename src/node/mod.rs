@@ -236,6 +236,12 @@ impl Node {
         self.folder().map_or(Work::Unshared, |folder| shared_work::find_or_claim(folder, name))
     }
 
+    pub fn remove_agents_work(&self, name: &str) {
+        if let Ok(folder) = self.folder() {
+            shared_work::remove(folder, name);
+        }
+    }
+
     pub fn leave(&self, has_passed_a_barrier: bool) {
         if let (Some(membership), Some(Ok(folder))) = (&self.membership, self.folder.get()) {
             _ = membership.leave(folder, has_passed_a_barrier);

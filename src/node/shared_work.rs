@@ -67,6 +67,12 @@ pub fn find_or_claim<'a>(folder: &'a Folder, name: &str) -> Work<'a> {
     }
 }
 
+/// No rank may still be looking for it.
+pub fn remove(folder: &Folder, name: &str) {
+    folder.remove_file(name);
+    folder.remove_file(&draft_name(name));
+}
+
 fn draft_name(name: &str) -> String {
     format!("{name}.draft")
 }

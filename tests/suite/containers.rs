@@ -47,6 +47,15 @@ tests!(
         }
     }
 
+    fn an_argument_with_a_runtimes_name_is_no_container() {
+        let show = "echo ${OMPI_MCA_smsc-unset}";
+        Hydra
+            .with(TWO)
+            .run(&[PMISHIM, "run", "sh", "-c", show, "/data/docker"])?
+            .exits(0)
+            .prints_times("unset", 2);
+    }
+
     fn ranks_that_cannot_share_memory_start_as_if_on_different_nodes() {
         for program in [built_with("ompi5")?, built_with_debians("ompi-c")?, built_with("mpich5")?] {
             let outcome = job(SlurmWire, THREE)

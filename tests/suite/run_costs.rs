@@ -15,6 +15,16 @@ tests!(
         }
     }
 
+    fn a_barriers_file_is_gone_after_the_next() {
+        // The wrappers keep the folder until all scripts have ended.
+        let script = "\"$@\" >/dev/null && folder=$(ls -l /proc/$PPID/fd | grep -o '/.*/pmishim-node-[^/]*$' | head -n 1) && \
+            ls $folder/agent* >/dev/null && for try in $(seq 100); do ls $folder | grep -q ^puts- || break; sleep 0.1; done && \
+            echo $(ls $folder | grep -c ^puts-) files";
+        let bench = compile("bench", "bench", &["-O2"]);
+        let command = [PMISHIM, "run", "sh", "-c", script, "sh", &bench, "all", "400"];
+        Hydra.with(Placement::Blocks(&[3])).run(&command)?.exits(0).prints_times("0 files", 3);
+    }
+
     fn the_agent_is_not_bound_to_the_core_of_the_rank_that_starts_it() {
         let script = "grep -h Cpus_allowed_list /proc/$$/status /proc/$(pgrep -P $PPID pmishim-agent)/status | cut -f 2 | xargs";
         let all = pmishim::sys::cpus::allowed();

@@ -16,7 +16,9 @@ use crate::protocol::agent::{
 
 /// How long an abort waits for the program's status. The client exits at once, but a script may go on.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
-/// Open MPI aborts when it loses a connection, and may notice a peer's death sooner than that rank's wrapper does.
+/// Open MPI aborts with `MPI_ERR_UNKNOWN` when it cannot reach a peer, and may notice a death sooner than that rank's
+/// wrapper does.
+const OPEN_MPIS_OWN_ERROR: i32 = 14;
 const TIME_FOR_A_PEERS_DEATH: Duration = Duration::from_millis(250);
 /// When a rank vanishes, its own status or its launcher may tell more than we can.
 const TIME_FOR_A_BETTER_CAUSE: Duration = Duration::from_secs(1);
@@ -345,7 +347,8 @@ impl Agent {
 
     pub(super) fn abort(&mut self, rank: u32, abort: Abort) {
         let mut time = EXIT_LIMIT;
-        if abort.interface == Interface::Pmix && self.job.size > 1 {
+        if abort.interface == Interface::Pmix && abort.code == Some(OPEN_MPIS_OWN_ERROR) && self.job.size > 1
+        {
             time = TIME_FOR_A_PEERS_DEATH;
         } else if abort.code.is_some() {
             return self.hand_over(rank, Order::Abort(abort));

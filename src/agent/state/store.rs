@@ -20,6 +20,8 @@ pub struct Store {
     ranks: HashMap<u32, RankView>,
     /// All of the latest barrier, until one rank takes them to share with the others.
     puts_to_share: Option<Bytes>,
+    /// Those of the latest barrier. A PMIx server has its own copy of their data by the next.
+    fence_keys: Vec<Bytes>,
 }
 
 #[derive(Default)]
@@ -94,6 +96,11 @@ impl Store {
     /// `may_have_put`, no older value can be trusted.
     pub fn complete_barrier(&mut self, number: u32, puts: &[&[u8]], may_have_put: bool) -> Result<()> {
         (self.barriers, self.puts_to_share) = (number, None);
+        for key in std::mem::take(&mut self.fence_keys) {
+            if let Some(value) = self.values.remove(&key) {
+                self.size -= (key.len() + value.map_or(0, |value| value.len())) as u64;
+            }
+        }
         if may_have_put {
             self.values.clear();
             self.size = 0;
@@ -101,9 +108,9 @@ impl Store {
         for object in puts {
             for put in record::read(object) {
                 let (key, value) = put?;
-                // The PMIx server takes these whole, and keeps them itself.
-                if !key.starts_with(FENCE_KEY_PREFIX.as_bytes()) {
-                    self.insert(key.to_vec(), Some(value.to_vec()))?;
+                self.insert(key.to_vec(), Some(value.to_vec()))?;
+                if key.starts_with(FENCE_KEY_PREFIX.as_bytes()) {
+                    self.fence_keys.push(key.to_vec());
                 }
             }
         }

@@ -28,6 +28,8 @@ pub struct RunClient {
     node: Arc<Node>,
     facts: NodeFacts,
     latest_puts: Mutex<Puts>,
+    /// The name of the last barrier's table, if this rank has written it.
+    shared_file: Mutex<Option<String>>,
 }
 
 impl RunClient {
@@ -46,7 +48,15 @@ impl RunClient {
             facts.folder.clone().map(PathBuf::from),
             facts.session,
         ));
-        Ok(Self { connection, caller, job, node, facts, latest_puts: Mutex::new(Puts::ByKey) })
+        Ok(Self {
+            connection,
+            caller,
+            job,
+            node,
+            facts,
+            latest_puts: Mutex::new(Puts::ByKey),
+            shared_file: Mutex::default(),
+        })
     }
 
     /// `run` traces it as `function` with `args`.
@@ -59,6 +69,7 @@ impl RunClient {
         let file = match self.node.share_agents_work(name) {
             Work::Done(file) => Some(file.into_inner()),
             Work::Mine(draft) => {
+                *self.shared_file.lock() = Some(name.to_owned());
                 let function = Function::untraced("PMI_Barrier");
                 let Puts::Here(records) =
                     self.caller.call(self.job.rank, function, Request::PutsToShare)?.puts()?
@@ -99,6 +110,10 @@ fn traced(function: &str, args: &[(&str, Datum)]) -> Function {
 impl Keys for RunClient {
     fn take_all_puts(&self) -> Result<Option<AllPuts>> {
         let puts = std::mem::replace(&mut *self.latest_puts.lock(), Puts::ByKey);
+        // Every rank has opened it before this barrier, and its memory stays only while one has it mapped.
+        if let Some(name) = self.shared_file.lock().take() {
+            self.node.remove_agents_work(&name);
+        }
         Ok(match puts {
             Puts::Here(records) => Some(AllPuts::Records(records)),
             Puts::ToShare { name } => self.shared_table(&name)?.map(AllPuts::Table),

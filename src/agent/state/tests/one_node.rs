@@ -562,3 +562,15 @@ fn an_abort_without_a_code_takes_the_programs_status_or_else_fails() {
         assert_eq!(node.verdicts(), [verdict]);
     }
 }
+
+#[test]
+fn an_abort_counts_at_once_unless_a_peers_death_may_have_caused_it() {
+    for (code, first_verdict) in [(42, "0 aborts with 42"), (14, "1 ends the job with 7")] {
+        let mut node = Node::initialized(3);
+        let abort =
+            Abort { interface: Interface::Pmix, code: Some(code), may_succeed: true, message: Vec::new() };
+        node.call(0, Request::Abort(abort));
+        node.end(1, exit(7));
+        assert!(node.verdicts()[0].starts_with(first_verdict), "{code}");
+    }
+}

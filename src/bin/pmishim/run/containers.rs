@@ -8,7 +8,10 @@ use std::process::Command;
 use pmishim::launcher;
 use pmishim::sys::procfs;
 
-const RUNTIMES: [&str; 7] = ["apptainer", "singularity", "ch-run", "bwrap", "podman", "docker", "enroot"];
+const RUNTIMES: [&str; 2] = ["ch-run", "bwrap"];
+/// These names are also everyday arguments, so they count only before one of [`SUBCOMMANDS`].
+const RUNTIMES_WITH_SUBCOMMANDS: [&str; 5] = ["apptainer", "singularity", "podman", "docker", "enroot"];
+const SUBCOMMANDS: [&str; 4] = ["exec", "run", "shell", "start"];
 /// These clear the environment, and take `--env NAME` after this subcommand.
 const TAKE_NAMES: [(&str, &str); 3] = [("podman", "run"), ("docker", "run"), ("enroot", "start")];
 /// Apptainer gives a container each variable that is set with one of these before its name, whatever its options.
@@ -28,7 +31,10 @@ fn is_named(word: &OsStr, name: &str) -> bool {
 }
 
 pub fn names_a_runtime(words: &[OsString]) -> bool {
-    words.iter().any(|word| RUNTIMES.iter().any(|runtime| is_named(word, runtime)))
+    let is_one_of = |word: &OsString, names: &[&str]| names.iter().any(|name| is_named(word, name));
+    let mut from_runtime = words.iter().skip_while(|word| !is_one_of(word, &RUNTIMES_WITH_SUBCOMMANDS));
+    words.iter().any(|word| is_one_of(word, &RUNTIMES))
+        || from_runtime.any(|word| is_one_of(word, &SUBCOMMANDS))
 }
 
 /// Whether this process is, and the launcher's daemon is outside.
