@@ -38,9 +38,10 @@ static void groups(void)
     if (rank < peer) SEND("cmd=barrier_in group=%d,%d:1\n", rank, peer);
     put("early");
     SEND("cmd=barrier_in group=%d,%d:2\n", rank, peer);
-    expect("cmd=barrier_out tag=2\n");
+    /* Its two barriers end at about the same time, in either order. */
+    expect(rank < peer ? "cmd=barrier_out tag=" : "cmd=barrier_out tag=2\n");
     if (rank > peer) SEND("cmd=barrier_in group=%d,%d:1\n", rank, peer);
-    expect("cmd=barrier_out tag=1\n");
+    expect(strstr(reply, "tag=2") ? "cmd=barrier_out tag=1\n" : "cmd=barrier_out tag=2\n");
     get("early", peer);
 
     put("local");

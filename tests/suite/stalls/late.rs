@@ -416,7 +416,8 @@ tests!(
     fn ranks_that_the_launcher_ends_do_not_abort_aloud() {
         let job = OpenMpi4.with(Placement::ONE_NODE).env("TEST_SIZE", "4").env("PMISHIM_TRACE", "json");
         let outcome = job.run(&[PMISHIM, "run", &client("late"), "compute-after:all", "crash:3"])?;
-        outcome.fails().says(r#""by_launcher":1"#).says("pmishim[3/4 n1]: aborting the job with code 139");
+        // If rank 3 is gone before the others begin PMI, one of them speaks of it.
+        outcome.fails().says(r#""by_launcher":1"#).says("aborting the job with code 139: the program");
         outcome.check(outcome.stderr.matches("aborting the job").count() == 1, "one abort");
     }
 
