@@ -98,7 +98,7 @@ tests!(
             (Launcher::Cray, "2"),
             (Launcher::OpenMpi4, "2"),
         ] {
-            let job = launcher.with(Placement::Blocks(&[2])).time_limit(240).exclusive();
+            let job = launcher.with(Placement::Blocks(&[2])).time_limit(240);
             job.run(
                 &[
                     &valgrind[..],

@@ -12,6 +12,9 @@ use super::{
 /// How `timeout --verbose` says that it has ended its command.
 const TIME_LIMIT_NOTICE: &str = "timeout: sending signal TERM to command";
 
+/// A larger job is exclusive.
+pub(super) const MOST_RANKS_BESIDE_OTHERS: u32 = 32;
+
 /// An exclusive job holds this for writing, and every other job for reading.
 static MACHINE: RwLock<()> = RwLock::new(());
 
@@ -39,7 +42,7 @@ impl Launcher {
             launcher_options: Vec::new(),
             slurm_setting: String::new(),
             seconds: 90,
-            exclusive: placement.size() > 32,
+            exclusive: placement.size() > MOST_RANKS_BESIDE_OTHERS,
             launcher_may_hang: false,
         }
     }
@@ -108,7 +111,8 @@ impl Job {
         let (_guard, folder) = scratch();
         let mut line = self.cluster_words()?;
         line.extend(["sh", "-c", ": >started; exec \"$@\"", "sh"].map(String::from));
-        line.extend(words(&format!("timeout --verbose -k 2 {} env", self.seconds)));
+        // The suite may itself run with signals ignored, as under nohup.
+        line.extend(words(&format!("timeout --verbose -k 2 {} env --default-signal", self.seconds)));
         line.extend(self.launcher_variables.clone());
         line.extend(driver.iter().map(ToString::to_string));
         line.extend(self.launcher_words()?);

@@ -11,6 +11,7 @@ use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
 pub use self::job::Job;
+use self::job::MOST_RANKS_BESIDE_OTHERS;
 pub use self::launcher::{Launcher, Placement};
 pub use self::outcome::Outcome;
 
@@ -136,11 +137,13 @@ pub fn pmix_library(source: &str) -> Result<String, Missing> {
 
 /// The counts of `tests/c/scale.c` for one node of a simulated job.
 pub fn simulate(pattern: &str, size: u64, per_node: u64) -> Result<serde_json::Value, Missing> {
-    let job = Job::alone()
+    let mut job = Job::alone()
         .env("PMISHIM_PMIX_LIBRARY", &pmix_library("pmix_standin")?)
         .env("STANDIN_SIZE", &size.to_string())
         .env("STANDIN_PER_NODE", &per_node.to_string())
-        .time_limit(600)
-        .exclusive();
+        .time_limit(600);
+    if per_node > MOST_RANKS_BESIDE_OTHERS.into() {
+        job = job.exclusive();
+    }
     Ok(job.run(&[&client("scale"), pattern])?.exits(0).json())
 }

@@ -62,7 +62,10 @@ impl Outcome {
     pub fn is_quiet(&self) -> &Self {
         for line in self.stderr.lines() {
             // Open MPI 5 warns of a harmless race with its ssh child.
-            self.check(line.contains("Warning: setpgid"), "nothing on stderr");
+            let is_mpiruns = line.contains("Warning: setpgid");
+            // An srun without -Q says so if the last job's nodes are not free yet.
+            let is_sruns = line.starts_with("srun: job ") && line.ends_with(" resources");
+            self.check(is_mpiruns || is_sruns, "nothing on stderr");
         }
         self
     }
