@@ -14,6 +14,8 @@ pub(super) const FLUX: Launcher = Launcher {
     ..BLANK
 };
 
+/// All that runs in an instance has it, a batch script too.
+pub(super) const INSTANCE: &str = "FLUX_URI";
 pub(super) const JOB_FOLDER: &str = "FLUX_JOB_TMPDIR";
 
 /// Whether the job `name` is Flux's.

@@ -24,8 +24,8 @@ use std::path::PathBuf;
 pub use self::environment::{Environment, OWN};
 pub use self::launch::{is_same_job, job_folders, job_identity, launch_name_in};
 pub use self::nesting::{
-    Daemon, WireSocket, innermost_daemon, is_daemon, is_torchruns_worker, is_whole_task, why_pmix_is_stale,
-    why_port_is_stale, wire_socket,
+    Daemon, WireSocket, innermost_daemon, is_daemon, is_torchruns_worker, is_whole_task,
+    may_have_lost_variables, why_pmix_is_stale, why_port_is_stale, wire_socket,
 };
 pub use self::place::{Claim, Place, claims_in, guess_in};
 pub use self::pmix::is_contact as is_pmix_contact;

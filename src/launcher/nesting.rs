@@ -4,10 +4,11 @@
 //! tell. The process tree can: the innermost launcher is the nearest ancestor that starts ranks. Where /proc
 //! does not show one, as in a container, the variables are believed.
 
+use std::io::IsTerminal;
 use std::os::fd::RawFd;
 
 use super::table::family_of_daemon;
-use super::{Environment, Family, OWN, hydra, is_set, slurm, torchrun, variable};
+use super::{Environment, Family, OWN, flux, hydra, is_set, slurm, torchrun, variable};
 use crate::sys::procfs;
 use crate::sys::socket::{self, Peer, Socket};
 
@@ -40,6 +41,17 @@ pub fn innermost_daemon() -> Option<Daemon> {
         }
     }
     None
+}
+
+/// For a process that has no launcher's rank: whether it may be a rank all the same, in a cleared environment.
+pub fn may_have_lost_variables() -> bool {
+    let is_batch_script = slurm::job_id(OWN).is_some() || is_set(flux::INSTANCE);
+    if is_batch_script || std::io::stdin().is_terminal() {
+        return false;
+    }
+    // A container's own process namespace hides the daemon.
+    let is_containers_command = std::os::unix::process::parent_id() <= 1 && procfs::has_own_pid_namespace();
+    is_containers_command || innermost_daemon().is_some()
 }
 
 impl Daemon {

@@ -62,6 +62,11 @@ pub fn namespace(pid: u32, kind: &str) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{pid}/ns/{kind}")).ok()
 }
 
+/// Whether this process is in another than the host's, whose number the kernel fixes as `PID_NS_INIT_INO`.
+pub fn has_own_pid_namespace() -> bool {
+    fs::read_link("/proc/self/ns/pid").is_ok_and(|name| name != Path::new("pid:[4026531836]"))
+}
+
 /// The first mapped file that `is_wanted`.
 pub fn find_mapped_file(pid: u32, is_wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {
     find_mapping(pid, |_, file| is_wanted(file))

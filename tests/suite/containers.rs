@@ -72,6 +72,24 @@ tests!(
         outcome.exits(0).prints("rank 1 of 3, 1 here, sum 3").says("has a /dev/shm of its own");
     }
 
+    fn the_command_inside_says_so_if_the_launchers_variables_are_kept_out() {
+        let clean = ["env", "-i", "HOME=/nonexistent"];
+        let apart = ["unshare", "--pid", "--fork", "--mount-proc"];
+        let run = [PMISHIM, "run", "/bin/echo", "ran"];
+        for launcher in [SlurmWire, Hydra] {
+            for runtime in [clean.to_vec(), [&apart[..], &clean].concat()] {
+                let outcome = launcher.with(TWO).run(&[&runtime[..], &run].concat())?;
+                outcome.exits(0).prints_times("ran", 2).says("so the program runs as a job of size 1");
+                outcome.says("put `pmishim run` before the container's command");
+            }
+        }
+        let on_purpose = [&apart[..], &clean, &["PMISHIM_BACKEND=singleton"], &run].concat();
+        SlurmWire.with(TWO).run(&on_purpose)?.exits(0).is_quiet();
+        let batch = r#"sbatch -Q -o output --wrap "$0 run true; touch done"
+            until [ -e done ]; do sleep 0.05; done; cat output >&2"#;
+        SlurmWire.with(TWO).run_inside(&["sh", "-c", batch, PMISHIM], &[])?.exits(0).is_quiet();
+    }
+
     fn a_container_that_cannot_see_mpiruns_store_gets_our_server() {
         let hide = r#"mount -t tmpfs none "$PMIX_SERVER_TMPDIR" && exec "$0""#;
         let outcome = job(OpenMpi5, THREE).run(&[

@@ -123,7 +123,12 @@ fn run_as(options: &Options, is_sites: bool, inherited: &Inherited) -> i32 {
     let wrapper = attach(process, options, joining, node.as_ref()).unwrap_or_else(|error| own_failure(error));
     let mut command = Command::new(&options.command[0]);
     let mut programs_socket = None;
-    if is_left_alone(serve, options, process) {
+    let is_alone = has_no_launcher(process);
+    if is_alone {
+        singletons::tell_of_lost_variables(process);
+    }
+    // Its MPI is then its own launcher, and so can do more than with our server: it can spawn.
+    if is_alone && !asks_for_our_server(serve, options, &process.observer.settings) {
         environment::prepare_alone(&mut command, wrapper);
         command.args(&options.command[1..]);
     } else {
@@ -176,11 +181,9 @@ fn asks_for_our_server(serve: Serve, options: &Options, settings: &Settings) -> 
     serve != Serve::Auto || settings.traces() || options.appnum.is_some()
 }
 
-/// With no launcher in sight an MPI is its own, and so can do more than with our server: it can spawn.
-fn is_left_alone(serve: Serve, options: &Options, process: &Process) -> bool {
-    let settings = &process.observer.settings;
+fn has_no_launcher(process: &Process) -> bool {
     let is_singleton = process.session().is_ok_and(|session| session.backend_name() == "singleton");
-    is_singleton && launcher::claims().is_empty() && !asks_for_our_server(serve, options, settings)
+    is_singleton && launcher::claims().is_empty()
 }
 
 /// A thread that died alone would leave the program waiting for its reply.

@@ -6,6 +6,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use pmishim::launcher;
+use pmishim::session::Process;
 use pmishim::sys::{procfs, task};
 
 use super::offer::loaded_library;
@@ -17,6 +19,17 @@ const SHARE_OF_AGE: u32 = 12;
 
 /// The name of a process that has loaded an MPI, and that could connect.
 static UNCONNECTED: Mutex<Option<String>> = Mutex::new(None);
+
+/// For a wrapper that has found no launcher. Each rank says this, since none knows of the others.
+pub fn tell_of_lost_variables(process: &Process) {
+    if !process.observer.settings.asks_only_for("singleton") && launcher::may_have_lost_variables() {
+        process.observer.identity.say(
+            "no launcher's variables have come this far, so the program runs as a job of size 1. If a launcher has \
+             started it, put `pmishim run` before the container's command, or leave out what clears the environment, \
+             as --cleanenv and --containall do. If it is meant to run alone, set PMISHIM_BACKEND=singleton",
+        );
+    }
+}
 
 /// Returns once a client has connected, or the user has been told why none can.
 pub fn watch(wrapper: &Wrapper, program: u32) {
