@@ -2,7 +2,7 @@
 
 use crate::Bench;
 use crate::comparison::{Contender, Sample, compare, span};
-use crate::harness::Launcher::{self, Hydra, OpenMpi4, OpenMpi5, SlurmLibpmi, SlurmPmix, SlurmWire};
+use crate::harness::Launcher::{self, Hydra, Hydra5, OpenMpi4, OpenMpi5, SlurmLibpmi, SlurmPmix, SlurmWire};
 use crate::harness::{self, Job, Missing, PMISHIM, Placement, Test, client, compile, pkg_config};
 
 /// From the start of a rank's first process, so that the command's own start counts.
@@ -17,24 +17,33 @@ fn with_open_mpi_5(source: &str) -> Result<String, Missing> {
     Ok(compile(source, &format!("{source}-ompi5"), &harness::flags_of("ompi5")?))
 }
 
+fn on_one_node<'a>(name: &str, launcher: Launcher, prefix: &'a [&str], program: &'a str) -> Contender<'a> {
+    let sample = move || until_mpi_init(&launcher.with(Placement::Blocks(&[8])), prefix, program);
+    (name.to_owned(), Box::new(sample))
+}
+
 pub fn run(bench: &Bench) -> Test {
     let program = compile("mpi_init", "mpi_init", &pkg_config(&["--cflags", "--libs", "mpich"])?);
-    let contender = |name: &str, launcher: Launcher, prefix: &'static [&'static str]| -> Contender<'_> {
-        let program = &program;
-        let sample = move || until_mpi_init(&launcher.with(Placement::Blocks(&[8])), prefix, program);
-        (name.to_owned(), Box::new(sample))
-    };
     let run = &[PMISHIM, "run", "--"];
     let contenders = [
-        contender("Hydra", Hydra, &[]),
+        on_one_node("Hydra", Hydra, &[], &program),
         // The least that a prefix costs if it stays beside the program.
-        contender("timeout under Hydra", Hydra, &["timeout", "--foreground", "60"]),
-        contender("run under Hydra", Hydra, run),
-        contender("run under Open MPI 4", OpenMpi4, run),
-        contender("run under Open MPI 5", OpenMpi5, run),
-        contender("run under Slurm's PMIx", SlurmPmix, run),
+        on_one_node("timeout under Hydra", Hydra, &["timeout", "--foreground", "60"], &program),
+        on_one_node("run under Hydra", Hydra, run, &program),
+        on_one_node("run under Open MPI 4", OpenMpi4, run, &program),
+        on_one_node("run under Open MPI 5", OpenMpi5, run, &program),
+        on_one_node("run under Slurm's PMIx", SlurmPmix, run, &program),
     ];
-    compare("MPICH's MPI_Init, 8 ranks", bench.rounds, &contenders)
+    compare("MPICH 4.0's MPI_Init, 8 ranks", bench.rounds, &contenders)?;
+
+    // Its own Hydra reads the node's topology once, for all ranks.
+    let program = compile("mpi_init", "mpi_init-mpich5", &harness::flags_of("mpich5")?);
+    let contenders = [
+        on_one_node("Hydra", Hydra5, &[], &program),
+        on_one_node("run under Hydra", Hydra5, run, &program),
+        on_one_node("run under Slurm's PMIx", SlurmPmix, run, &program),
+    ];
+    compare("MPICH 5's MPI_Init, 8 ranks", bench.rounds, &contenders)
 }
 
 /// `PMI_TIME` gives Slurm's libpmi, with four ranks, the delays that it has with a thousand.

@@ -90,6 +90,16 @@ tests!(
         SlurmWire.with(TWO).run_inside(&["sh", "-c", batch, PMISHIM], &[])?.exits(0).is_quiet();
     }
 
+    fn a_container_that_a_script_starts_is_told_which_settings_it_lacks() {
+        let script = ["sh", "-c", r#"exec unshare --user --map-root-user "$0""#, &client("flux_replay")];
+        let command = [&[PMISHIM, "run"], &script[..]].concat();
+        let outcome = SlurmWire.with(THREE).run(&command)?;
+        outcome.all_ok().says("a user namespace of its own").says(" MPIR_CVAR_CH4_CMA_ENABLE=0 UCX_TLS=");
+        outcome.check(outcome.stderr.lines().count() == 1, "one message");
+        SlurmWire.with(THREE).env("MPIR_CVAR_CH4_CMA_ENABLE", "0").run(&command)?.all_ok().is_quiet();
+        SlurmWire.with(Placement::Blocks(&[1, 1])).run(&command)?.all_ok().is_quiet();
+    }
+
     fn a_container_that_cannot_see_mpiruns_store_gets_our_server() {
         let hide = r#"mount -t tmpfs none "$PMIX_SERVER_TMPDIR" && exec "$0""#;
         let outcome = job(OpenMpi5, THREE).run(&[

@@ -95,6 +95,22 @@ pub fn finish_command(program: &mut Command, words: &[OsString]) {
     }
 }
 
+/// What to tell the user, if `client` is in a container that the command did not show, and so lacks the settings.
+pub fn advice_for_unforeseen(client: u32) -> Option<String> {
+    if procfs::namespace(client, "user")? == procfs::namespace(std::process::id(), "user")? {
+        return None;
+    }
+    let environment = procfs::environment(client)?;
+    if SETTINGS.iter().any(|(name, _)| environment.contains_key(OsStr::new(name))) {
+        return None;
+    }
+    let settings = SETTINGS.map(|(name, value)| format!("{name}={value}")).join(" ");
+    Some(format!(
+        "each rank's container has a user namespace of its own, so its MPI may fail to read a neighbour's memory. \
+         Type the container's command right after `pmishim run`, or set {settings}"
+    ))
+}
+
 /// Where we find what is `path` to process `pid`.
 pub fn seen_by(pid: u32, path: &Path) -> PathBuf {
     Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))

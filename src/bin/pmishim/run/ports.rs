@@ -111,6 +111,11 @@ fn admit(
         log::error!("{message}");
         return Ok(());
     }
+    if let Some(pid) = pid.filter(|_| !wrapper.has_had_client() && speaks_for_neighbours(wrapper))
+        && let Some(advice) = containers::advice_for_unforeseen(pid)
+    {
+        log::warn!("{advice}");
+    }
     wrapper.note_client(pid);
     if let Some(relay) = relay.as_mut().filter(|relay| is_pmix && relay.admits(pid)) {
         wrapper.tell_agent(&FromWrapper::ConnectedToLauncher);
@@ -139,6 +144,12 @@ fn admit(
     };
     wrapper.pass_to_agent(protocol, pid, client.stream.as_fd());
     Ok(())
+}
+
+/// Whether this is rank 0, and shares its node.
+fn speaks_for_neighbours(wrapper: &Wrapper) -> bool {
+    let (_, local_size) = wrapper.facts.joining.local_place(wrapper.process);
+    wrapper.process.observer.identity.place().rank == 0 && local_size.is_some_and(|count| count > 1)
 }
 
 /// The name of the launcher's daemon that has started `client`, if that is not the one that has started us.
