@@ -46,6 +46,14 @@ tests!(
             .says("a firewall is in the way");
     }
 
+    /// The outer links then carry the inner PMIx server's data, for which a traced rank asks by key.
+    fn behind_a_firewall_a_run_inside_another_has_the_outer_links() {
+        let ports = format!("PMISHIM_PORTS={PORTS}");
+        let outer = ["env", "-u", "PMISHIM_PORTS", PMISHIM, "run", "--trace"];
+        let inner = ["env", &ports, PMISHIM, "run", &pmix_client()?, "fault", "never", "none"];
+        behind_a_firewall(SlurmLinks, "prohibit", &[&outer[..], &inner].concat())?.all_ok().says("fence.");
+    }
+
     /// Under this launcher the agents meet at the first host, and then links come with the first exchange.
     fn nodes_with_different_keys_link_after_the_first_barrier() {
         let own_key = r#"export PMISHIM_KEY=the-key-of-node-$SLURM_NODEID; exec "$@""#;
