@@ -18,6 +18,8 @@ const PLUGINS: [&str; 2] = ["slurm", "flux"];
 const LINK_OPTIONS: &str = "-Clink-arg=-Wl,-soname,libpmishim.so.0,-z,nodelete";
 
 fn main() {
+    // Cargo has noted the time a little earlier.
+    let before_this_run = SystemTime::now() - Duration::from_secs(60);
     println!("cargo::rerun-if-changed=build.rs");
     // The nested build has no `command` feature, which is what ends the recursion.
     if env::var_os("CARGO_FEATURE_COMMAND").is_none() {
@@ -43,7 +45,6 @@ fn main() {
         println!("cargo::rustc-env=BUILT_PLUGIN_{name}={}", build_plugin(name, &out_dir).display());
     }
 
-    let before_this_run = SystemTime::now() - Duration::from_secs(1);
     watch_library_sources();
     let profile_dir = profile_dir(&out_dir);
     let built = build_library(&nested_target_dir(profile_dir), &arguments);

@@ -98,7 +98,10 @@ tests!(
             .with(Placement::ONE_NODE)
             .run_inside(&["sh", "-c", &script, "sh"], &[&client("conformance"), "1"])?;
         let report = outcome.exits(0).json();
-        assert_eq!(findings(&report["jobs"][0]), ["cut_trace 0-3"]);
+        let mut found = findings(&report["jobs"][0]);
+        // The client asks for an absent key, and a trace may get that far.
+        found.retain(|finding| !finding.starts_with("key_never_put"));
+        assert_eq!(found, ["cut_trace 0-3"]);
     }
 
     fn a_trace_is_cut_wherever_it_ends_without_a_newline() {

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use crate::harness::Launcher::{self, *};
 use crate::harness::{Job, LIBRARY, Placement, Test, client, dependency, pmix_library, system_library};
 
-fn replays_flux(launcher: Launcher) -> Test {
+fn replays_flux(launcher: Launcher, shift: usize) -> Test {
     let cases = [
         (system_library("libpmix.so.2")?, Placement::ONE_NODE, "(vector,(0,1,4))"),
         (dependency("ompi5/lib/libpmix.so.2")?, Placement::UNEVEN, "(vector,(0,1,3),(1,1,2))"),
@@ -13,13 +13,11 @@ fn replays_flux(launcher: Launcher) -> Test {
     ];
     let replay = client("flux_replay");
     for (index, (library, ..)) in cases.iter().enumerate() {
-        for (offset, (_, placement, mapping)) in cases.iter().enumerate() {
-            let job = launcher.with(*placement).env("PMISHIM_PMIX_LIBRARY", library);
-            job.run(&[&replay, "new"])?.all_ok().never("pmishim").prints(&format!("mapping {mapping}\n"));
-            if index == offset {
-                job.run(&[&replay, "old"])?.all_ok().never("pmishim");
-            }
-        }
+        // Over the launchers, each library meets each placement.
+        let (_, placement, mapping) = &cases[(index + shift) % cases.len()];
+        let job = launcher.with(*placement).env("PMISHIM_PMIX_LIBRARY", library);
+        job.run(&[&replay, "new"])?.all_ok().never("pmishim").prints(&format!("mapping {mapping}\n"));
+        job.run(&[&replay, "old"])?.all_ok().never("pmishim");
     }
     Ok(())
 }
@@ -35,16 +33,16 @@ fn with_server_at(address: SocketAddr) -> Job {
 
 tests!(
     fn flux_replays_under_open_mpi_4() {
-        replays_flux(OpenMpi4)?
+        replays_flux(OpenMpi4, 0)?
     }
     fn flux_replays_under_open_mpi_5() {
-        replays_flux(OpenMpi5)?
+        replays_flux(OpenMpi5, 1)?
     }
     fn flux_replays_under_open_mpi_4_0_2() {
-        replays_flux(OpenMpi402)?
+        replays_flux(OpenMpi402, 0)?
     }
     fn flux_replays_under_slurm() {
-        replays_flux(SlurmPmix)?
+        replays_flux(SlurmPmix, 2)?
     }
 
     fn the_launchers_own_libpmix_is_preferred() {

@@ -88,6 +88,7 @@ tests!(
 
     fn ranks_with_one_process_id_unpack_at_once() {
         let script = r#"
+            export PMISHIM_BACKEND=singleton
             for rank in $(seq 16); do unshare --pid --fork --mount-proc pmishim run -- sh -c "$SHOW" & done
             wait
             echo "$(ls -A home/.cache/* | wc -l) files"

@@ -109,7 +109,7 @@ impl Job {
     /// the failure that it expects. The inner error says which it was.
     pub fn attempt(&self, driver: &[&str], command: &[&str]) -> Result<Result<Outcome, String>, Missing> {
         let (_guard, folder) = scratch();
-        let mut line = self.cluster_words()?;
+        let mut line = self.cluster_words(driver)?;
         line.extend(["sh", "-c", ": >started; exec \"$@\"", "sh"].map(String::from));
         // The suite may itself run with signals ignored, as under nohup.
         line.extend(words(&format!("timeout --verbose -k 2 {} env --default-signal", self.seconds)));
@@ -136,14 +136,20 @@ impl Job {
         Ok(Ok(outcome))
     }
 
-    fn cluster_words(&self) -> Result<Vec<String>, Missing> {
+    fn cluster_words(&self, driver: &[&str]) -> Result<Vec<String>, Missing> {
         if self.launcher == Launcher::None {
             return Ok(Vec::new());
         }
         root()?;
         on_path("ip")?;
         on_path("slurmctld")?;
-        Ok(vec![format!("{ROOT}/tests/cluster/with-slurm"), self.placement.counts().len().to_string()])
+        let needs_slurm = self.launcher.is_srun() || !driver.is_empty();
+        Ok(vec![
+            "env".to_owned(),
+            format!("WITH_SLURM_DAEMONS={}", u8::from(needs_slurm)),
+            format!("{ROOT}/tests/cluster/with-slurm"),
+            self.placement.counts().len().to_string(),
+        ])
     }
 
     fn launcher_words(&self) -> Result<Vec<String>, Missing> {
@@ -182,8 +188,9 @@ impl Job {
     fn execute(&self, line: &[String], folder: &str) -> ExitStatus {
         let mut process = Command::new(&line[0]);
         process.args(&line[1..]).current_dir(folder).env_clear();
-        for name in ["PATH", "HOME"] {
-            process.env(name, std::env::var(name).unwrap());
+        // `ci/test` sets the last two.
+        for name in ["PATH", "HOME", "HWLOC_COMPONENTS", "UCX_MEM_EVENTS"] {
+            process.envs(std::env::var(name).map(|value| (name, value)));
         }
         process.env("XDG_CACHE_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
         process.env("XDG_CONFIG_HOME", format!("{folder}/config"));

@@ -69,6 +69,11 @@ impl Launcher {
         }
     }
 
+    pub(super) fn is_srun(self) -> bool {
+        use Launcher::*;
+        !matches!(self, None | OpenMpi4 | OpenMpi5 | OpenMpi402 | Hydra | HydraPort | Hydra5)
+    }
+
     /// Everything that comes before the ranks' command.
     pub(super) fn command_line(self, placement: Placement) -> Result<Vec<String>, Missing> {
         let line = match self {

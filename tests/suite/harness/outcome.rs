@@ -63,8 +63,9 @@ impl Outcome {
         for line in self.stderr.lines() {
             // Open MPI 5 warns of a harmless race with its ssh child.
             let is_mpiruns = line.contains("Warning: setpgid");
-            // An srun without -Q says so if the last job's nodes are not free yet.
-            let is_sruns = line.starts_with("srun: job ") && line.ends_with(" resources");
+            // An srun without -Q says so when it waits for the nodes of the last job or step.
+            let is_sruns =
+                ["srun: job ", "srun: Job ", "srun: Step created"].iter().any(|s| line.starts_with(s));
             self.check(is_mpiruns || is_sruns, "nothing on stderr");
         }
         self

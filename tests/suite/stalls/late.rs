@@ -174,9 +174,9 @@ fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
                         .iter()
                         .any(|words| line.contains(words))
             };
-            outcome
-                .fails()
-                .check(!aborts.is_empty() && aborts.iter().all(names_it), "aborts only for rank 3");
+            // Hydra ends the job itself, if the rank crashes before any other has begun PMI.
+            let is_ended = !aborts.is_empty() || outcome.stdout.contains("EXIT STRING: Segmentation fault");
+            outcome.fails().check(is_ended && aborts.iter().all(names_it), "aborts only for rank 3");
         } else if launcher == Hydra && step == "crash" {
             // Hydra ends the job at once.
             blames(outcome.fails().prints("BAD TERMINATION"), &[]);
