@@ -129,6 +129,8 @@ fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
     // Without `run` nobody ends the job.
     let until_named = if is_linked { "|rank 3 has not" } else { "" };
     let before_crash = if launcher == Hydra && is_linked { "after-others-join:3" } else { "" };
+    // These launchers would end the job themselves, if rank 3 failed before any other had begun PMI.
+    let delay = if matches!(launcher, Hydra | Cray) && !is_linked { "compute-before:3" } else { "" };
     let steps = Steps::run(
         launcher,
         TWO_NODES,
@@ -136,8 +138,8 @@ fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
             format!("held|release|{program} sleep:1 fifo:2 stop:3|rank 3 (pid"),
             format!("node|release|{program} sleep:4|{node_report}"),
             String::new(),
-            format!("crash|cancel|{program} {before_crash} crash:3{until_named}"),
-            format!("exit|cancel|{program} exit:3{until_named}"),
+            format!("crash|cancel|{program} {delay} {before_crash} crash:3{until_named}"),
+            format!("exit|cancel|{program} {delay} exit:3{until_named}"),
             format!("healthy|cancel|PMISHIM_STALL=15 {program}"),
         ],
     )?;
@@ -174,9 +176,9 @@ fn names_the_guilty(launcher: Launcher, kind: Client) -> Test {
                         .iter()
                         .any(|words| line.contains(words))
             };
-            // Hydra ends the job itself, if the rank crashes before any other has begun PMI.
-            let is_ended = !aborts.is_empty() || outcome.stdout.contains("EXIT STRING: Segmentation fault");
-            outcome.fails().check(is_ended && aborts.iter().all(names_it), "aborts only for rank 3");
+            outcome
+                .fails()
+                .check(!aborts.is_empty() && aborts.iter().all(names_it), "aborts only for rank 3");
         } else if launcher == Hydra && step == "crash" {
             // Hydra ends the job at once.
             blames(outcome.fails().prints("BAD TERMINATION"), &[]);
@@ -415,8 +417,14 @@ tests!(
 
     fn ranks_that_the_launcher_ends_do_not_abort_aloud() {
         let job = OpenMpi4.with(Placement::ONE_NODE).env("TEST_SIZE", "4").env("PMISHIM_TRACE", "json");
-        let outcome = job.run(&[PMISHIM, "run", &client("late"), "compute-after:all", "crash:3"])?;
-        // If rank 3 is gone before the others begin PMI, one of them speaks of it.
+        let outcome = job.run(&[
+            PMISHIM,
+            "run",
+            &client("late"),
+            "compute-after:all",
+            "after-others-join:3",
+            "crash:3",
+        ])?;
         outcome.fails().says(r#""by_launcher":1"#).says("aborting the job with code 139: the program");
         outcome.check(outcome.stderr.matches("aborting the job").count() == 1, "one abort");
     }
