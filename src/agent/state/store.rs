@@ -32,6 +32,10 @@ struct RankView {
     received: ReceivedPuts,
 }
 
+fn entry_size(key_length: usize, value: &Option<Bytes>) -> u64 {
+    (key_length + value.as_ref().map_or(0, Vec::len)) as u64
+}
+
 impl Store {
     pub fn put(&mut self, rank: u32, key: Bytes, value: Bytes) -> Result<()> {
         let view = self.ranks.entry(rank).or_default();
@@ -75,14 +79,14 @@ impl Store {
     }
 
     fn insert(&mut self, key: Bytes, value: Option<Bytes>) -> Result<()> {
-        let key_size = key.len() as u64;
-        let size_of = |value: &Option<Bytes>| key_size + value.as_ref().map_or(0, Vec::len) as u64;
-        if self.size + size_of(&value) > limits::STORE_MAX {
+        let key_length = key.len();
+        let size = entry_size(key_length, &value);
+        if self.size + size > limits::STORE_MAX {
             return Err(Error::no_memory("the job's keys and values pass the limit of 4 GiB on one node"));
         }
-        self.size += size_of(&value);
+        self.size += size;
         if let Some(old) = self.values.insert(key, value) {
-            self.size -= size_of(&old);
+            self.size -= entry_size(key_length, &old);
         }
         Ok(())
     }
@@ -98,7 +102,7 @@ impl Store {
         (self.barriers, self.puts_to_share) = (number, None);
         for key in std::mem::take(&mut self.fence_keys) {
             if let Some(value) = self.values.remove(&key) {
-                self.size -= (key.len() + value.map_or(0, |value| value.len())) as u64;
+                self.size -= entry_size(key.len(), &value);
             }
         }
         if may_have_put {
