@@ -425,7 +425,10 @@ tests!(
             "after-others-join:3",
             "crash:3",
         ])?;
-        outcome.fails().says(r#""by_launcher":1"#).says("aborting the job with code 139: the program");
+        outcome
+            .fails()
+            .says(r#""by_launcher":1"#)
+            .says("pmishim[3/4 n1]: aborting the job with code 139: the program");
         outcome.check(outcome.stderr.matches("aborting the job").count() == 1, "one abort");
     }
 
