@@ -25,9 +25,12 @@ fn has_the_right_world(outcome: &Outcome, placement: Placement) {
 
 /// `function` must show in the trace, or the MPI library has found another way.
 fn reduces(launcher: Launcher, configure: impl Fn(Job) -> Job, program: &str, function: &str) -> Test {
+    let mut placements = vec![Placement::UNEVEN];
     // A job of one node has its barriers in shared memory, whatever its launcher.
-    let placements = [Placement::UNEVEN, Placement::ONE_NODE];
-    for placement in placements.into_iter().take(if launcher == OpenMpi4 { 2 } else { 1 }) {
+    if launcher == OpenMpi4 {
+        placements.push(Placement::ONE_NODE);
+    }
+    for placement in placements {
         let job =
             configure(launcher.with(placement)).env("PMISHIM_TRACE", "1").env("PMISHIM_TRACE_RANKS", "1");
         has_the_right_world(job.run(&[program])?.says(&format!("{function}() = ")), placement);
